@@ -1,0 +1,1 @@
+"""From data frames to checked, labelled, padded NumPy arrays."""

@@ -1,0 +1,134 @@
+"""The public container of choice data."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.frame import Frame
+from jaxchoice.data.long import read_long
+from jaxchoice.data.survey import Survey
+from jaxchoice.data.wide import read_wide
+from jaxchoice.errors import DataError, counted, listing
+
+
+class ChoiceData:
+    """Choice situations, checked and ready to fit or to forecast on.
+
+    Build one with :meth:`from_long` or :meth:`from_wide`, from a pandas, Polars or Arrow table.
+    """
+
+    def __init__(self, survey: Survey) -> None:
+        if not isinstance(survey, Survey):
+            raise DataError("Use ChoiceData.from_long(df, ...) or ChoiceData.from_wide(df, ...).")
+        survey.check_offers()
+        self._survey = survey
+
+    @classmethod
+    def from_long(
+        cls,
+        df: Any,
+        *,
+        choice: Hashable | None = None,
+        situation: Hashable | Sequence[Hashable],
+        alternative: Hashable | None = None,
+        person: Hashable | None = None,
+        available: Hashable | None = None,
+    ) -> ChoiceData:
+        """Read one row per situation and alternative, in any order.
+
+        Parameters
+        ----------
+        choice
+            The column that marks the chosen row: 0/1, boolean or yes/no. Leave it out for data
+            to forecast on.
+        situation
+            The column, or list of columns, that identifies a choice situation.
+        alternative
+            The column that labels the alternatives. Leave it out for unlabelled options.
+        person
+            The column that identifies the chooser in a panel. Situation ids may then start
+            again for each person.
+        available
+            A 0/1 column. An alternative that has no row is unavailable too.
+        """
+        columns = list(situation) if isinstance(situation, list | tuple) else [situation]
+        if not columns:
+            raise DataError("situation= is empty. Name the column that identifies a situation.")
+        return cls(read_long(Frame(df), choice, columns, alternative, person, available))
+
+    @classmethod
+    def from_wide(
+        cls,
+        df: Any,
+        *,
+        choice: Hashable | None = None,
+        alternatives: Sequence[Hashable] | Mapping[Any, Hashable] | None = None,
+        attributes: Mapping[Any, Mapping[Any, Hashable]] | None = None,
+        available: Mapping[Any, Hashable] | None = None,
+        person: Hashable | None = None,
+    ) -> ChoiceData:
+        """Read one row per situation. Columns that are not attributes describe the chooser.
+
+        Parameters
+        ----------
+        choice
+            The column that holds the chosen label. Leave it out for data to forecast on.
+        alternatives
+            The labels, or a dict from the codes in ``choice`` to labels. By default, the labels
+            in ``attributes``.
+        attributes
+            For example ``{"time": {"car": "CAR_TT", "bus": "BUS_TT"}}``. A number may stand in
+            place of a column.
+        available
+            For example ``{"car": "CAR_AV"}``. Other alternatives are always available.
+        person
+            The column that identifies the chooser in a panel.
+        """
+        frame = Frame(df)
+        return cls(
+            read_wide(frame, choice, alternatives, attributes or {}, available or {}, person)
+        )
+
+    @property
+    def alternatives(self) -> list[Hashable] | None:
+        """The labels of the alternatives, or None for unlabelled options."""
+        labels = self._survey.alternatives
+        return None if labels is None else list(labels)
+
+    @property
+    def situations(self) -> pd.Index:
+        """The situations' ids, in the order of their first rows."""
+        return self._survey.situations[np.argsort(self._survey.input_position)]
+
+    @property
+    def columns(self) -> list[Hashable]:
+        """The names that a formula or a utility function can use."""
+        return list(self._survey.table.names)
+
+    def __len__(self) -> int:
+        return len(self._survey)
+
+    def __repr__(self) -> str:
+        survey = self._survey
+        parts = [counted(len(survey), "situation")]
+        if survey.persons is not None:
+            parts.append(counted(len(survey.persons.levels), "person"))
+        if survey.alternatives is None:
+            parts.append(f"up to {survey.sets.width} unlabelled options")
+        else:
+            parts.append(f"alternatives {listing(survey.alternatives)}")
+        return f"<ChoiceData: {'; '.join(parts)}{'' if survey.has_choice else '; no choices'}>"
+
+
+def survey_of(data: Any) -> Survey:
+    if not isinstance(data, ChoiceData):
+        raise DataError(
+            f"This model needs ChoiceData, not a {type(data).__name__}. Build it with "
+            "jc.ChoiceData.from_long(df, choice=..., situation=..., alternative=...) or "
+            "jc.ChoiceData.from_wide."
+        )
+    return data._survey

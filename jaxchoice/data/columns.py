@@ -1,0 +1,165 @@
+"""One column of the user's data, read as numbers, as yes/no flags or as labels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.errors import DataError, listing, quote
+
+_FLAGS = dict.fromkeys(("1", "1.0", "yes", "y", "true", "t"), 1) | dict.fromkeys(
+    ("0", "0.0", "no", "n", "false", "f"), 0
+)
+_NUMBER_AS_TEXT = r"[-+]?[$€£]?\s?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%€]?|[-+]?[.,]\d+"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column as positions in a list of distinct labels. Code -1 is a missing value."""
+
+    codes: np.ndarray
+    levels: pd.Index
+    declared: bool = False  # the user made it categorical, and so chose its levels and order
+
+    def __getitem__(self, rows: Any) -> Labels:
+        return replace(self, codes=self.codes[rows])
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def values(self) -> pd.Index:
+        return self.levels.take(self.codes)
+
+    def recode(self, new_codes: np.ndarray, levels: pd.Index) -> Labels:
+        """Send level ``i`` to ``levels[new_codes[i]]``."""
+        return replace(self, codes=np.append(new_codes, -1)[self.codes], levels=levels)
+
+    def rename(self, names: pd.Index) -> Labels:
+        """Give each level a new name, and merge the levels that then share one."""
+        return self.recode(*pd.factorize(names, sort=not self.declared))
+
+    def compact(self) -> Labels:
+        """Without the levels that no row has."""
+        used = np.zeros(len(self.levels) + 1, bool)
+        used[self.codes] = True
+        used = used[:-1]
+        return self if used.all() else self.recode(np.cumsum(used) - 1, self.levels[used])
+
+
+Column = np.ndarray | Labels
+
+
+def tidy(labels: Labels) -> Labels:
+    """Sort undeclared levels, strip stray spaces, and treat blank text as missing."""
+    names = labels.levels
+    if names.inferred_type == "string":
+        names = names.str.strip()
+        names = names.where(names != "")
+    return labels.rename(names)
+
+
+def is_missing(column: Column) -> np.ndarray | None:
+    """Which rows are missing or infinite, or None if there are none."""
+    if isinstance(column, Labels):
+        missing = column.codes < 0
+    elif column.dtype.kind != "f":
+        return None
+    else:
+        missing = ~np.isfinite(column)
+    return missing if missing.any() else None
+
+
+def as_labels(column: Column) -> Labels:
+    """Sorted labels. Whole numbers stored as floats become integers, so that 2.0 is 2."""
+    if isinstance(column, Labels):
+        return column.compact()
+    if column.dtype.kind in "iu" and len(column):
+        low = int(column.min())
+        span = int(column.max()) - low + 1
+        if span <= 4 * len(column) and low + span < 2**63:  # counting beats hashing
+            return Labels(column.astype(np.intp) - low, pd.Index(np.arange(span) + low)).compact()
+    codes, levels = pd.factorize(column, sort=True)
+    if levels.dtype.kind == "f" and np.all((levels == levels.round()) & (abs(levels) < 2**53)):
+        levels = levels.astype(np.int64)
+    return Labels(codes, pd.Index(levels))
+
+
+def _flag_levels(labels: Labels) -> np.ndarray:
+    return np.array([_FLAGS.get(str(level).casefold(), np.nan) for level in labels.levels])
+
+
+def as_flags(column: Column, name: Hashable, hint: str = "") -> np.ndarray:
+    """1 for yes, 0 for no and -1 for missing."""
+    labels = as_labels(column)
+    meaning = _flag_levels(labels)
+    if np.isnan(meaning).any():
+        raise DataError(
+            f"Column {quote(name)} must hold 0/1, True/False or yes/no, but it holds "
+            f"{listing(labels.levels[np.isnan(meaning)], 5)}. Recode it.{hint}"
+        )
+    return np.append(meaning, -1).astype(np.int8)[labels.codes]
+
+
+def as_numbers(column: Column, name: Hashable) -> np.ndarray:
+    """Numbers as they are, and yes/no as 1/0."""
+    if not isinstance(column, Labels):
+        return column
+    labels = column.compact()
+    numeric = pd.api.types.is_numeric_dtype(labels.levels)
+    meaning = labels.levels.to_numpy(float) if numeric else _flag_levels(labels)
+    if np.isnan(meaning).any():
+        refuse_numbers_as_text(labels, name)
+        raise DataError(
+            f"Column {quote(name)} must hold numbers, but it holds {listing(labels.levels, 5)}. "
+            "Make a 0/1 column for each category that you need."
+        )
+    return np.append(meaning, np.nan)[labels.codes]
+
+
+def refuse_numbers_as_text(labels: Labels, name: Hashable, hint: str = "") -> None:
+    """Numbers that were read as text must not pass for categories."""
+    numeric = np.asarray(labels.levels.astype(str).str.fullmatch(_NUMBER_AS_TEXT))
+    if numeric.any() and numeric[labels.codes[labels.codes >= 0]].mean() >= 0.5:
+        words = labels.levels[~numeric]
+        beside = f", beside {listing(words, 5)}" if len(words) else ""
+        raise DataError(
+            f"Column {quote(name)} holds numbers as text ({listing(labels.levels[numeric], 3)}"
+            f"{beside}). Convert it to numbers, or read the file again with the right decimal "
+            f"mark and missing-value codes.{hint}"
+        )
+
+
+def unify_case(labels: Labels, name: Hashable) -> Labels:
+    """Merge "Yes" with "yes". Other labels that differ only in case are too doubtful to merge."""
+    if labels.levels.inferred_type != "string":
+        return labels
+    folded = labels.levels.str.casefold()
+    if folded.is_unique:
+        return labels
+    if folded.isin(list(_FLAGS)).all():
+        return labels.rename(folded)
+    if labels.declared:
+        return labels
+    raise DataError(
+        f"Column {quote(name)} has labels that differ only in letter case: "
+        f"{listing(labels.levels[folded.duplicated(keep=False)])}. Spell each one way, or make "
+        "the column categorical if they really differ."
+    )
+
+
+def combine(parts: Sequence[Labels]) -> np.ndarray:
+    """One code per distinct combination of labels, in sorted order."""
+    codes = parts[0].codes
+    for part in parts[1:]:
+        codes = as_labels(codes.astype(np.int64) * len(part.levels) + part.codes).codes
+    return codes
+
+
+def positions(labels: Sequence[Hashable], known: Sequence[Hashable]) -> np.ndarray:
+    """Where each label stands among the known ones, or -1. The label 2 also matches "2"."""
+    where = {str(label): i for i, label in enumerate(known)} | {k: i for i, k in enumerate(known)}
+    return np.array([where.get(label, where.get(str(label), -1)) for label in labels], np.intp)

@@ -1,0 +1,143 @@
+"""Read long data: one row per situation and alternative."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.columns import Labels, as_flags, combine, unify_case
+from jaxchoice.data.frame import Frame
+from jaxchoice.data.sets import ChoiceSets, require_size
+from jaxchoice.data.survey import Gap, Survey, refuse_unavailable_choices
+from jaxchoice.errors import DataError, counted, quote
+
+_WIDE_HINT = " If it holds the label of the chosen alternative, use ChoiceData.from_wide."
+_REPEATED_ID_HINT = (
+    "If ids start again for each person, pass person= or a list of columns as situation=."
+)
+
+
+def read_long(
+    frame: Frame,
+    choice: Hashable | None,
+    situation: Sequence[Hashable],
+    alternative: Hashable | None,
+    person: Hashable | None,
+    available: Hashable | None,
+) -> Survey:
+    keys = {name: frame.ids(name) for name in [*([] if person is None else [person]), *situation]}
+    line = combine(list(keys.values()))
+    labels = None if alternative is None else unify_case(frame.ids(alternative), alternative)
+    slot, packed = _slots(line, labels)
+    shape = int(line.max()) + 1, int(slot.max()) + 1
+    require_size(*shape)
+
+    rows = np.full(shape, -1, np.int32)
+    rows.ravel()[line * shape[1] + slot] = np.arange(len(frame), dtype=np.int32)
+    first = np.empty(shape[0], np.intp)
+    first[line[::-1]] = np.arange(len(frame))[::-1]  # the last write, the earliest row, stays
+    situations = _situation_ids({name: key[first] for name, key in keys.items()}, situation)
+    if labels is not None and (packed or np.count_nonzero(rows >= 0) < len(frame)):
+        _refuse_repeats(line, labels, situations)
+    codes = labels.codes[rows].astype(np.int32) if labels is not None and packed else None
+
+    gaps = []
+
+    def flags(name: Hashable, in_choice: bool, matters: np.ndarray | bool = True) -> np.ndarray:
+        values = as_flags(frame.column(name), name, _WIDE_HINT if in_choice else "")
+        if (missing := (values < 0) & matters).any():
+            hit = np.bincount(line[missing], minlength=shape[0]) > 0
+            gaps.append(Gap(name, frame.index[missing], hit, in_choice))
+        return values
+
+    offered: np.ndarray | bool = True
+    if available is not None:
+        offered = flags(available, in_choice=False) != 0
+        closed = ~offered
+        rows[line[closed], slot[closed]] = -1
+
+    chosen = np.full(shape[0], -1, np.int32)
+    if choice is not None:
+        picked = np.flatnonzero(flags(choice, True, offered) == 1)
+        counts = np.bincount(line[picked], minlength=shape[0])
+        unknown = gaps[-1].situations if gaps and gaps[-1].in_choice else False
+        _require_one_choice(counts, (counts > 1) | ((counts == 0) > unknown), situations, choice)
+        chosen[line[picked]] = slot[picked]
+        if available is not None and len(wrong := picked[closed[picked]]):
+            names = (
+                "row " + frame.index[wrong].map(str) if labels is None else labels[wrong].values()
+            )
+            refuse_unavailable_choices(
+                dict(zip(situations[line[wrong]], names, strict=True)), available
+            )
+
+    return Survey(
+        table=frame,
+        sets=ChoiceSets(rows, codes, chosen),
+        situations=situations,
+        input_position=first,
+        alternatives=None if labels is None else tuple(labels.levels.tolist()),
+        persons=None if person is None else keys[person][first],
+        person_column=person,
+        has_choice=choice is not None,
+        gaps=tuple(gaps),
+    )
+
+
+def _slots(line: np.ndarray, labels: Labels | None) -> tuple[np.ndarray, bool]:
+    """Each row's slot in its situation, and whether the slots are packed."""
+    if labels is not None and len(labels.levels) <= 32:
+        return labels.codes, False
+    sizes = np.bincount(line)
+    if labels is not None and len(labels.levels) <= 2 * sizes.max():
+        return labels.codes, False
+    key = line if labels is None else line * len(labels.levels) + labels.codes
+    slot = np.empty(len(line), np.intp)
+    starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    slot[np.argsort(key, kind="stable")] = np.arange(len(line)) - starts
+    return slot, True
+
+
+def _situation_ids(keys: dict[Hashable, Labels], situation: Sequence[Hashable]) -> pd.Index:
+    """The user's ids. The person is part of them only where they would repeat without it."""
+    own = {name: keys[name] for name in situation}
+    if len(own) < len(keys):
+        codes = combine(list(own.values()))
+        if codes.max() + 1 < len(codes):
+            own = keys
+    if len(own) == 1:
+        return own[situation[0]].values().rename(situation[0])
+    return pd.MultiIndex(
+        levels=[key.levels for key in own.values()],
+        codes=[key.codes for key in own.values()],
+        names=list(own),
+        verify_integrity=False,
+    )
+
+
+def _refuse_repeats(line: np.ndarray, labels: Labels, situations: pd.Index) -> None:
+    cells = np.sort(line * len(labels.levels) + labels.codes)
+    repeated = np.unique(cells[1:][cells[1:] == cells[:-1]])
+    if len(repeated):
+        shown = ", ".join(
+            quote((situations[i], labels.levels[j]))
+            for i, j in zip(*np.divmod(repeated[:5], len(labels.levels)), strict=True)
+        )
+        raise DataError(
+            f"The data repeats {counted(len(repeated), '(situation, alternative) pair')} "
+            f"(first: {shown}). {_REPEATED_ID_HINT} Otherwise remove the duplicate rows."
+        )
+
+
+def _require_one_choice(
+    counts: np.ndarray, wrong: np.ndarray, situations: pd.Index, column: Hashable
+) -> None:
+    if wrong.any():
+        shown = "; ".join(
+            f"situation {quote(situations[i])} has {counts[i]}" for i in np.flatnonzero(wrong)[:5]
+        )
+        raise DataError(
+            f"Column {quote(column)} must mark exactly one chosen row in each situation, and "
+            f"does not in {counted(wrong.sum(), 'situation')}: {shown}. Correct or remove them. "
+            + _REPEATED_ID_HINT
+        )

@@ -1,0 +1,195 @@
+"""The estimation sample: which situations count, with what weight, in which cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.columns import Column, Labels, as_labels, as_numbers, is_missing
+from jaxchoice.data.frame import describe_rows
+from jaxchoice.data.survey import Gap, Survey
+from jaxchoice.errors import DataError, counted, listing, quote, require_option
+
+_CAN_DROP = "Fill them in, or pass missing='drop' to drop their situations."
+_CANNOT_DROP = "Fill them in, or remove their situations from the data."
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Independent units, which are situations or the persons of a panel, and their weights."""
+
+    survey: Survey
+    by_person: bool
+    frequency: np.ndarray  # per unit
+    weights: np.ndarray  # per unit: sampling weights, divided by weight_scale
+    weight_scale: float  # the mean sampling weight
+    weights_column: Hashable | None
+    frequency_column: Hashable | None
+    dropped: int  # situations with missing values
+    weightless: int  # situations of weight 0
+
+    @property
+    def total_weights(self) -> np.ndarray:
+        return self.frequency * self.weights
+
+    @property
+    def ids(self) -> pd.Index:
+        persons = self.survey.persons
+        return persons.levels if self.by_person and persons else self.survey.situations
+
+    def by_situation(self, values: np.ndarray) -> np.ndarray:
+        persons = self.survey.persons
+        return values[persons.codes] if self.by_person and persons else values
+
+    @property
+    def nobs(self) -> int:
+        return round(self.by_situation(self.frequency).sum())
+
+    def notes(self) -> list[str]:
+        """What the summary must say about the sample."""
+        notes = []
+        if self.dropped:
+            notes.append(f"Dropped {counted(self.dropped, 'situation')} with missing values.")
+        if self.weightless:
+            notes.append(f"Left out {counted(self.weightless, 'situation')} of weight 0.")
+        if self.frequency_column is not None:
+            notes.append(f"Frequency weights: {self.frequency_column}.")
+        if self.weights_column is not None:
+            notes.append(
+                f"Sampling weights: {self.weights_column}. The log-likelihood uses them as given, "
+                "so it, AIC and BIC are not valid for testing."
+            )
+        return notes
+
+    def clusters(self, column: Hashable) -> np.ndarray:
+        """Each unit's cluster, numbered from 0."""
+        survey = self.survey
+        if column == survey.person_column and survey.persons:
+            codes = survey.persons.codes
+        else:
+            complete_situations(survey, [column], _CANNOT_DROP)
+            codes = as_labels(_per_situation(survey, column)).codes
+        return _per_person(survey, codes, column) if self.by_person else codes
+
+
+def select_sample(
+    survey: Survey,
+    columns: Iterable[Hashable],
+    *,
+    panel: bool,
+    weights: Hashable | None = None,
+    frequency: Hashable | None = None,
+    missing: str = "raise",
+) -> Sample:
+    """Check the columns that a fit will use, and set aside the situations that do not count."""
+    require_option("missing", missing, ("raise", "drop"))
+    if not survey.has_choice:
+        raise DataError("This data has no choices to fit. Pass choice= when you build it.")
+    remedy = None if missing == "drop" else _CAN_DROP
+    given = [name for name in (weights, frequency) if name is not None]
+    size = len(survey)
+
+    survey = complete_situations(survey, given, remedy)
+    with_weights = len(survey)
+    for name in given:
+        survey = survey.take(_read_weights(survey, name) > 0)
+    weightless = with_weights - len(survey)
+    survey = complete_situations(survey, columns, remedy, gaps=survey.gaps)
+    if not len(survey):
+        raise DataError(
+            "No situation is left: each has a missing value or weight 0. Check the columns "
+            f"{listing([*columns, *given])}."
+        )
+
+    by_person = panel and survey.persons is not None
+
+    def per_unit(name: Hashable | None) -> np.ndarray:
+        values = np.ones(len(survey)) if name is None else _read_weights(survey, name)
+        return _per_person(survey, values, name) if by_person else values
+
+    counts, sampling = per_unit(frequency), per_unit(weights)
+    if (fractions := counts[counts != counts.round()]).size:
+        raise DataError(
+            f"Column {quote(frequency)} must hold whole counts, but holds {listing(fractions[:3])}"
+            ". Pass sampling weights as weights=."
+        )
+    scale = float(np.average(sampling, weights=counts))
+    dropped = size - weightless - len(survey)
+    return Sample(
+        survey, by_person, counts, sampling / scale, scale, weights, frequency, dropped, weightless
+    )
+
+
+def forecast_sample(survey: Survey, columns: Iterable[Hashable], *, panel: bool) -> Sample:
+    """Every situation, unweighted. Choices may be unknown; nothing else may."""
+    complete_situations(survey, columns, _CANNOT_DROP, [g for g in survey.gaps if not g.in_choice])
+    persons = survey.persons if panel else None
+    ones = np.ones(len(persons.levels if persons else survey))
+    return Sample(survey, persons is not None, ones, ones, 1.0, None, None, 0, 0)
+
+
+def complete_situations(
+    survey: Survey, columns: Iterable[Hashable], remedy: str | None, gaps: Iterable[Gap] = ()
+) -> Survey:
+    """Without a remedy to suggest, drop the situations with missing values. With one, raise."""
+    keep = np.ones(len(survey), bool)
+    for gap in gaps:
+        if remedy and gap.situations.any():
+            raise DataError(
+                f"Column {quote(gap.column)} is missing in {describe_rows(gap.rows)}. {remedy}"
+            )
+        keep &= ~gap.situations
+    sets = survey.sets
+    for name in columns:
+        if (missing := is_missing(survey.table.column(name))) is None:
+            continue
+        cells = missing[sets.rows] & sets.available
+        if remedy and cells.any():
+            source, rows = survey.table.locate(name, sets.rows[cells])
+            raise DataError(
+                f"Column {quote(source)} is missing or infinite in {describe_rows(rows)}, for "
+                f"example for {survey.describe_cell(*np.argwhere(cells)[0])}. {remedy}"
+            )
+        keep &= ~cells.any(axis=1)
+    return survey.take(keep)
+
+
+def _read_weights(survey: Survey, name: Hashable) -> np.ndarray:
+    values = as_numbers(_per_situation(survey, name), name).astype(float)
+    if (negative := values < 0).any():
+        raise DataError(
+            f"Column {quote(name)} is negative in {counted(negative.sum(), 'situation')}: "
+            f"{listing(survey.situations[negative], 5)}. Weights must be 0 or more."
+        )
+    return values
+
+
+def _per_situation(survey: Survey, name: Hashable) -> Column:
+    column, sets = survey.table.column(name), survey.sets
+    values = column.codes if isinstance(column, Labels) else column
+    differs = (values[sets.rows] != values[sets.first_rows][:, None]) & sets.available
+    if differs.any():
+        varying = survey.situations[differs.any(axis=1)]
+        raise DataError(
+            f"Column {quote(name)} varies within {counted(len(varying), 'situation')}: "
+            f"{listing(varying, 5)}. Give every row of a situation the same value."
+        )
+    return column[sets.first_rows]
+
+
+def _per_person(survey: Survey, values: np.ndarray, name: Hashable) -> np.ndarray:
+    persons = survey.persons
+    assert persons is not None
+    result = np.empty(len(persons.levels), values.dtype)
+    result[persons.codes] = values
+    if (differs := result[persons.codes] != values).any():
+        varying = persons[differs].values().unique()
+        raise DataError(
+            f"Column {quote(name)} varies within {counted(len(varying), 'person')} of column "
+            f"{quote(survey.person_column)}: {listing(varying, 5)}. This model takes a person's "
+            "choices together, so give all of a person's rows the same value."
+        )
+    return result

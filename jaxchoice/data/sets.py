@@ -1,0 +1,99 @@
+"""Choice sets as rectangular arrays: one line per situation, one slot per alternative."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxchoice.errors import DataError
+
+MAX_CELLS = 2**31
+
+
+def require_size(situations: int, width: int) -> None:
+    if situations * width > MAX_CELLS:
+        raise DataError(
+            f"{situations:,} situations by {width:,} alternatives pass the limit of "
+            f"{MAX_CELLS:,} cells. Check the situation and alternative columns, or use fewer."
+        )
+
+
+@dataclass(frozen=True)
+class ChoiceSets:
+    """Which row of the table stands in each slot.
+
+    Slot ``j`` is alternative ``j`` unless ``codes`` says otherwise. Such packed sets serve data
+    with many alternatives of which each situation offers a few.
+    """
+
+    rows: np.ndarray  # (situations, slots); -1 where nothing is available
+    codes: np.ndarray | None  # (situations, slots)
+    chosen: np.ndarray  # (situations,) slots; -1 where the choice is unknown
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return self.rows.shape[1]
+
+    @cached_property
+    def available(self) -> np.ndarray:
+        return self.rows >= 0
+
+    @cached_property
+    def complete(self) -> bool:
+        return bool(self.available.all())
+
+    @property
+    def live_rows(self) -> np.ndarray:
+        return self.rows.ravel() if self.complete else self.rows[self.available]
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """One available row of each situation."""
+        return self.rows[np.arange(len(self)), self.available.argmax(axis=1)]
+
+    @cached_property
+    def filled_rows(self) -> np.ndarray:
+        """``rows``, with a real row lent to each empty slot.
+
+        An empty slot has probability 0, but a NaN or a log(0) in it would still poison the
+        derivatives. A row of the same slot, where it is available, is safe for any utility.
+        """
+        if self.complete:
+            return self.rows
+        lenders = self.rows.max(axis=0)
+        return np.where(self.available, self.rows, np.where(lenders < 0, lenders.max(), lenders))
+
+    def alternative_codes(self) -> np.ndarray:
+        if self.codes is not None:
+            return self.codes
+        return np.broadcast_to(np.arange(self.width), self.rows.shape)
+
+    def take(self, situations: np.ndarray) -> ChoiceSets:
+        codes = None if self.codes is None else self.codes[situations]
+        return ChoiceSets(self.rows[situations], codes, self.chosen[situations])
+
+    def spread(self, values: np.ndarray, alternatives: int, empty: float) -> np.ndarray:
+        """Values by slot, as values by alternative."""
+        if self.codes is None:
+            return values
+        require_size(len(self), alternatives)
+        result = np.full((len(self), alternatives), empty, values.dtype)
+        result[np.nonzero(self.available)[0], self.codes[self.available]] = values[self.available]
+        return result
+
+    def unpack(self, alternatives: int) -> ChoiceSets:
+        """The same sets with one slot per alternative."""
+        if self.codes is None:
+            return self
+        chosen = np.where(self.chosen < 0, -1, self.codes[np.arange(len(self)), self.chosen])
+        return ChoiceSets(self.spread(self.rows, alternatives, -1), None, chosen)
+
+    def renumber(self, new_codes: np.ndarray, alternatives: int) -> ChoiceSets:
+        """The same sets, with alternative ``j`` now number ``new_codes[j]`` of a longer list."""
+        moved = ChoiceSets(self.rows, new_codes[self.alternative_codes()], self.chosen)
+        return moved.unpack(alternatives) if self.codes is None else moved

@@ -1,0 +1,68 @@
+"""The errors and the warning that jaxchoice raises, and help in wording them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+
+class DataError(ValueError):
+    """The data cannot be used as it is."""
+
+
+class SpecificationError(ValueError):
+    """The formula, function, parameters or options contain a mistake."""
+
+
+class IdentificationError(ValueError):
+    """The data cannot tell some parameters apart."""
+
+
+class UnknownColumnError(DataError, SpecificationError):
+    """A column was named that the data lacks. Either side may be at fault."""
+
+
+class EstimationWarning(UserWarning):
+    """A doubt about a fit. It is also kept in ``fit.warnings`` and printed in the summary."""
+
+
+def quote(label: Any) -> str:
+    """A label as the user would type it, without NumPy's type names."""
+    if isinstance(label, tuple):
+        return f"({', '.join(map(quote, label))})"
+    return repr(label.item() if isinstance(label, np.generic) else label)
+
+
+def listing(labels: Iterable[Any], most: int = 8) -> str:
+    """The first few labels, and how many more there are."""
+    labels = list(labels)
+    shown = ", ".join(map(quote, labels[:most]))
+    return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """For example "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(wrong: Any, known: Iterable[Any]) -> str:
+    """A sentence that offers the nearest known name and lists the others."""
+    known = list(known)
+    by_text = {str(name).casefold(): name for name in known}
+    close = get_close_matches(str(wrong).casefold(), by_text, n=1)
+    guess = f"Did you mean {quote(by_text[close[0]])}? " if close else ""
+    return f"{guess}Choose from {listing(known, 20)}." if known else "There are none."
+
+
+def require_count(name: str, value: Any, least: int = 1) -> int:
+    """An option that must be a whole number."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise SpecificationError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def require_option(name: str, value: Any, options: Iterable[str]) -> None:
+    """An option that must be one of a few words."""
+    if not isinstance(value, str) or value not in options:
+        raise SpecificationError(f"Unknown {name} {value!r}. {suggestion(value, options)}")
