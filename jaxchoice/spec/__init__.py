@@ -1,0 +1,1 @@
+"""What the user specifies: parameters, formulas, utility functions, mixing and draws."""

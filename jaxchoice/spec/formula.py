@@ -1,0 +1,105 @@
+"""The three-part formula ``"shared | chooser | per_alternative"``, as a utility function."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.survey import Survey
+from jaxchoice.errors import SpecificationError, listing
+from jaxchoice.spec.formula_text import columns_named, parse, split
+from jaxchoice.spec.parameters import PerAlternative, declare, find_base
+from jaxchoice.spec.terms import Part
+from jaxchoice.spec.utility import Design, trace
+
+
+@dataclass(frozen=True)
+class UtilityFormula:
+    description: str
+    parts: tuple[Part, ...]
+    base: Hashable | None
+    columns: tuple[Hashable, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str, base: Hashable | None) -> UtilityFormula:
+        if len(sides := split(text, "~")) > 1:
+            raise SpecificationError(
+                f"The formula has no left side, as the data names the choice. Write {sides[-1]!r}."
+            )
+        texts = split(text, "|")
+        if len(texts) > 3 or not any(texts):
+            raise SpecificationError(
+                f"A formula has one to three parts, 'shared | chooser | per_alternative', but "
+                f"this one is {text!r}. Put a logical 'or' inside I(...)."
+            )
+        context = _caller_context(text)
+        shared, chooser, specific = (Part(t, *parse(t), context) for t in [*texts, "", ""][:3])
+        for part in (shared, specific):
+            if part.terms and not part.intercept and chooser.intercept:
+                raise SpecificationError(
+                    f"{part.text!r} removes the constants in the wrong part. To leave them out, "
+                    "put 0 in the second part, as in 'cost + time | 0'."
+                )
+        # Only differences in utility matter, so a category in these parts always drops a level.
+        parts = replace(shared, intercept=True), chooser, replace(specific, intercept=True)
+        return cls(" | ".join(texts), parts, base)
+
+    def inspect(self, survey: Survey) -> UtilityFormula:
+        names = [n for p in self.parts for n in columns_named(p.text, survey.table, p.context)]
+        return replace(self, columns=tuple(dict.fromkeys(names)))
+
+    def design(self, survey: Survey) -> Design:
+        estimating = self.parts[0].encoding is None
+        rows = survey.sets.live_rows
+        evaluated = [part.evaluate(survey.table, rows) for part in self.parts]
+        shared, chooser, specific = (columns for columns, _ in evaluated)
+
+        labelled = survey.alternatives is not None
+        constants = self.parts[1].intercept and labelled
+        base, notes = self.base, []
+        if estimating and base is not None:
+            find_base(base, survey)
+        elif survey.alternatives is not None:
+            base = survey.alternatives[int(survey.offered.argmax())]
+        if constants or chooser:
+            notes.append(f"The base alternative is {listing([base])}.")
+        if self.parts[1].intercept and not labelled:
+            notes.append("There are no constants, as the options are unlabelled.")
+
+        declarations: list[tuple[str, Any]] = [("Intercept", PerAlternative(base))] * constants
+        declarations += [(name, 0.0) for name in shared]
+        declarations += [(name, PerAlternative(base)) for name in chooser]
+        declarations += [(name, PerAlternative()) for name in specific]
+        parameters = declare(declarations, survey, estimating)
+        columns = [*shared.values(), *chooser.values(), *specific.values()]
+
+        def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
+            terms = [p * x for p, x in zip(params[constants:], columns, strict=True)]
+            return sum(terms, params[0] if constants else jnp.zeros(available.shape))
+
+        program = trace(utilities, parameters.groups, len(columns), survey.sets.width)
+        learned = replace(self, parts=tuple(part for _, part in evaluated))
+        names = [*shared, *chooser, *specific]
+        return Design(survey, columns, names, parameters, program, learned, tuple(notes))
+
+
+def _caller_context(text: str) -> Mapping[str, Any]:
+    """The user's own functions and constants, for terms such as ``my_curve(time)``."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxchoice."):
+        frame = frame.f_back
+    # Arrays are left out, as nothing would align them with the rows.
+    arrays = np.ndarray, pd.Series, pd.DataFrame
+    names = {**frame.f_globals, **frame.f_locals}
+    return {
+        name: names[name]
+        for name in re.findall(r"\w+", text)
+        if name in names and not isinstance(names[name], arrays)
+    }

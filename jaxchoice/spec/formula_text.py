@@ -1,0 +1,91 @@
+"""Read a formula's text: its parts, its terms, and the columns that they name."""
+
+import builtins
+import keyword
+import re
+from collections.abc import Collection, Hashable
+from typing import Any
+
+from jaxchoice.data.frame import Table, require_column
+from jaxchoice.errors import SpecificationError
+
+_QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
+_NAME = r"[^\W\d][\w.]*"
+_PLAIN = re.compile(rf"\s*(?:`([^`]+)`|({_NAME}))\s*")
+_REFERENCE = re.compile(
+    rf"""Q\(\s*(?P<quote>['"])(?P<called>.*?)(?P=quote)\s*\)|`(?P<ticked>[^`]*)`|{_QUOTED}"""
+    rf"|(?<![\w.])(?P<name>{_NAME})(?P<not_a_value>\s*(?:\(|=(?!=)))?"
+)
+
+
+def split(text: str, separator: str) -> list[str]:
+    """Split outside brackets and quotes."""
+    pieces, depth = [""], 0
+    for token in re.findall(rf"{_QUOTED}|.", text, re.DOTALL):
+        depth += (token in "([{") - (token in ")]}")
+        if token == separator and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces]
+
+
+def plain_name(term: str) -> str | None:
+    """The column, if the term is nothing but a column's name."""
+    match = _PLAIN.fullmatch(term)
+    return match and (match[1] or match[2])
+
+
+def parse(text: str) -> tuple[list[Any], bool]:
+    """The terms of one part, and whether it has an intercept.
+
+    A term is a column's name or, in anything but a plain sum of names, a formulaic term.
+    Importing formulaic takes longer than a small fit.
+    """
+    pieces = split(text, "+") if text else []
+    numbers = [piece for piece in pieces if piece in ("0", "1", "-1")]
+    names = [plain_name(piece) for piece in pieces if piece not in numbers]
+    if None not in names:
+        return list(dict.fromkeys(names)), not numbers or numbers[-1] == "1"
+
+    import formulaic
+
+    try:
+        terms = list(formulaic.Formula(text))
+    except Exception as error:  # formulaic lets Python's own parsing errors through
+        raise SpecificationError(
+            f"Cannot read the formula part {text!r}: {first_line(error)} Put odd column names "
+            "in `backticks`, and arithmetic inside I(...)."
+        ) from error
+    return [term for term in terms if term.degree], any(not term.degree for term in terms)
+
+
+def columns_named(text: str, table: Table, context: Collection[str]) -> list[Hashable]:
+    """The columns that the text mentions. A name that nothing can supply is an error."""
+    found = []
+    terms = set(map(plain_name, split(text, "+")))
+    for match in _REFERENCE.finditer(text):
+        name = match["called"] or match["ticked"]
+        if match["name"]:
+            name, root = match["name"], match["name"].partition(".")[0]
+            if match["not_a_value"] and name == root:
+                continue
+            if name not in table.names and name not in terms:
+                name = root
+                if name not in table.names and _is_python(name, context):
+                    continue
+        if name:
+            require_column(table, name)
+            found.append(name)
+    return list(dict.fromkeys(found))
+
+
+def _is_python(name: str, context: Collection[str]) -> bool:
+    from formulaic.transforms import TRANSFORMS
+
+    known = name in context or name in TRANSFORMS
+    return known or keyword.iskeyword(name) or hasattr(builtins, name)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") + "."

@@ -1,0 +1,134 @@
+"""A utility that the user wrote as a JAX function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.data.columns import as_numbers
+from jaxchoice.data.frame import require_column
+from jaxchoice.data.survey import Survey
+from jaxchoice.errors import SpecificationError, listing
+from jaxchoice.spec.mistakes import explained
+from jaxchoice.spec.namespaces import Alternatives, ParameterSpace, Situation
+from jaxchoice.spec.parameters import Parameters, declare
+from jaxchoice.spec.program import Program
+from jaxchoice.spec.utility import Design, trace
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """The function as it was at one time, for one list of alternatives."""
+
+    alternatives: tuple[Hashable, ...] | None
+    width: int
+    program: Program
+
+
+@dataclass(frozen=True)
+class UtilityFunction:
+    function: Callable[..., Any]
+    declarations: tuple[tuple[str, Any], ...]
+    columns: tuple[Hashable, ...] = ()
+    needs_slots: bool = False  # it picks out alternatives by label
+    fitted: _Trace | None = None
+
+    @property
+    def description(self) -> str:
+        name = getattr(self.function, "__name__", "")
+        return f"{name if name.isidentifier() else 'utility'}(p, x)"
+
+    def inspect(self, survey: Survey) -> UtilityFunction:
+        """Trace once, only to learn which columns and labels the function asks for."""
+        used: dict[Hashable, None] = {}
+
+        def place(name: Hashable) -> int:
+            require_column(survey.table, name)
+            used[name] = None
+            return 0
+
+        alternatives = Alternatives(survey.alternatives)
+        self._trace(self._parameters(survey), alternatives, survey.alternative_count, 1, place)
+        return replace(self, columns=tuple(used), needs_slots=alternatives.needs_slots)
+
+    def design(self, survey: Survey) -> Design:
+        survey = survey.unpack() if self.needs_slots else survey
+        parameters = self._parameters(survey)
+
+        def program(alternatives: tuple[Hashable, ...] | None, width: int) -> Program:
+            columns = len(self.columns), self.columns.index
+            return self._trace(parameters, Alternatives(alternatives), width, *columns)
+
+        shape = survey.alternatives, survey.sets.width
+        fitted = current = self.fitted or _Trace(*shape, program(*shape))
+        if shape != (fitted.alternatives, fitted.width):
+            if program(fitted.alternatives, fitted.width) != fitted.program:
+                raise SpecificationError(
+                    f"A value that {self.description} captures has changed since the fit, and "
+                    "data with other alternatives needs the function again. Restore it, or refit."
+                )
+            current = _Trace(*shape, program(*shape))
+        columns = [as_numbers(survey.table.column(name), name) for name in self.columns]
+        learned = replace(self, fitted=fitted)
+        return Design(survey, columns, self.columns, parameters, current.program, learned)
+
+    def _parameters(self, survey: Survey) -> Parameters:
+        return declare(self.declarations, survey, estimating=self.fitted is None)
+
+    def _trace(
+        self,
+        parameters: Parameters,
+        alternatives: Alternatives,
+        width: int,
+        column_count: int,
+        place: Callable[[Hashable], int],
+    ) -> Program:
+        pairs = list(zip(parameters.labels, parameters.groups, strict=True))
+        per_alternative = {label for label, group in pairs if group.per_alternative}
+
+        def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
+            values = dict(zip(parameters.labels, params, strict=True))
+            result = self.function(
+                ParameterSpace(values, per_alternative, alternatives),
+                Situation(lambda name: columns[place(name)], available, codes, alternatives),
+            )
+            if isinstance(result, Mapping):
+                return _from_dict(result, alternatives, width)
+            return _from_array(result, width)
+
+        with explained(self.function):
+            return trace(utilities, parameters.groups, column_count, width)
+
+
+def _from_array(result: Any, width: int) -> jax.Array:
+    if getattr(result, "shape", None) != (width,):
+        got = f"shape {result.shape}" if hasattr(result, "shape") else f"a {type(result).__name__}"
+        raise SpecificationError(
+            f"The utility must return one value per alternative, shape ({width},), but it "
+            f"returned {got}. It sees one situation at a time. Return an expression such as "
+            "p.cost * x.cost, without summing over alternatives, or a dict by alternative."
+        )
+    return jnp.asarray(result, jnp.float64)
+
+
+def _from_dict(result: Mapping[Hashable, Any], alternatives: Alternatives, width: int) -> jax.Array:
+    by_slot = {}
+    for label, value in result.items():
+        slot, value = alternatives.slot(label), jnp.asarray(value, jnp.float64)
+        if value.shape not in ((), (width,)):
+            raise SpecificationError(
+                f"The utility of {listing([label])} has shape {value.shape}. It must be one "
+                f"number, as in p.time * x.of({listing([label])}).time."
+            )
+        by_slot[slot] = value[slot] if value.shape else value
+    labels = alternatives.labels or range(width)
+    if absent := [label for slot, label in enumerate(labels) if slot not in by_slot]:
+        raise SpecificationError(
+            f"The utility returns no value for {listing(absent)}. Give every alternative an "
+            "entry in the dict, if only 0."
+        )
+    return jnp.stack([by_slot[slot] for slot in range(width)])

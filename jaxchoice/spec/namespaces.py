@@ -1,0 +1,107 @@
+"""The ``p`` and ``x`` that a utility function receives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.data.columns import positions
+from jaxchoice.errors import SpecificationError, quote, suggestion
+
+
+class Alternatives:
+    """Finds the slots of labels, and notes whether the function needed that."""
+
+    def __init__(self, labels: Sequence[Hashable] | None) -> None:
+        self.labels = labels
+        self.needs_slots = False
+
+    def code(self, label: Hashable) -> int:
+        if self.labels is None:
+            raise SpecificationError(
+                f"The utility refers to alternative {quote(label)}, but the options are "
+                "unlabelled. Pass alternative= when you build the data."
+            )
+        (code,) = positions([label], self.labels)
+        if code < 0:
+            raise SpecificationError(
+                f"The utility refers to the unknown alternative {quote(label)}. "
+                + suggestion(label, self.labels)
+            )
+        return int(code)
+
+    def slot(self, label: Hashable) -> int:
+        self.needs_slots = True
+        return self.code(label)
+
+
+class Namespace:
+    """Arrays by name: ``space.name``, or ``space["odd name"]``."""
+
+    def __init__(self, read: Callable[[Any], jax.Array]) -> None:
+        self._read = read
+
+    def __getattr__(self, name: str) -> jax.Array:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self._read(name)
+
+    def __getitem__(self, name: Hashable) -> jax.Array:
+        return self._read(name)
+
+    __iter__ = None  # or Python would iterate by asking for 0, 1, 2...
+
+
+class ParameterSpace(Namespace):
+    """The parameters. A ``PerAlternative`` one has a value for each alternative."""
+
+    def __init__(
+        self, values: dict[str, jax.Array], per_alternative: set[str], alternatives: Alternatives
+    ) -> None:
+        def read(name: str) -> jax.Array:
+            if name not in values:
+                raise SpecificationError(
+                    f"The utility uses the unknown parameter {quote(name)}. Add it to params, as "
+                    f"in params={{{quote(name)}: 0.0}}. {suggestion(name, values)}"
+                )
+            return values[name]
+
+        super().__init__(read)
+        self._per_alternative, self._alternatives = per_alternative, alternatives
+
+    def of(self, alternative: Hashable) -> Namespace:
+        """The parameters of one alternative, as in ``p.of("air").asc``."""
+        slot = self._alternatives.slot(alternative)
+        return Namespace(lambda n: self[n][slot] if n in self._per_alternative else self[n])
+
+
+class Situation(Namespace):
+    """One choice situation. Each column has a value for each alternative."""
+
+    def __init__(
+        self,
+        read: Callable[[Any], jax.Array],
+        available: jax.Array,
+        codes: jax.Array,
+        alternatives: Alternatives,
+    ) -> None:
+        super().__init__(read)
+        self.available = available
+        self._codes, self._alternatives = codes, alternatives
+
+    def of(self, alternative: Hashable) -> Namespace:
+        """The values of one alternative, as in ``x.of("car").time``."""
+        slot = self._alternatives.slot(alternative)
+        space = Namespace(lambda name: self[name][slot])
+        vars(space)["available"] = self.available[slot]
+        return space
+
+    def is_alternative(self, *labels: Hashable) -> jax.Array:
+        """True for the alternatives named, as in ``x.is_alternative("bus", "train")``."""
+        result = jnp.zeros(self._codes.shape, bool)
+        for label in labels:
+            result |= self._codes == self._alternatives.code(label)
+        return result

@@ -1,0 +1,201 @@
+"""One part of a formula, turned into numeric columns by formulaic."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.columns import (
+    Labels,
+    as_labels,
+    as_numbers,
+    positions,
+    refuse_numbers_as_text,
+    unify_case,
+)
+from jaxchoice.data.frame import Table, describe_rows
+from jaxchoice.errors import DataError, SpecificationError, listing, quote
+from jaxchoice.spec.formula_text import columns_named, first_line, plain_name
+
+_PROBE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What a part learned from the data of a fit."""
+
+    direct: dict[int, str]  # by term: numeric columns that are used as they are, without a copy
+    levels: dict[Hashable, pd.Index | None] = field(default_factory=dict)  # None: numeric
+    model_spec: Any = None
+    forgetful: tuple[str, ...] = ()  # terms that new data would compute differently
+
+
+@dataclass(frozen=True)
+class Part:
+    text: str
+    terms: list[Any]
+    intercept: bool  # decides whether a category drops a level; never itself a column
+    context: Mapping[str, Any]
+    encoding: Encoding | None = None
+
+    def evaluate(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
+        """Named columns, valid at ``rows``, and this part with what it learned."""
+        encoding = self.encoding or Encoding(self._direct_terms(table))
+        if encoding.forgetful:
+            raise SpecificationError(
+                f"{listing(encoding.forgetful)} depends on other rows, so on new data it would "
+                "mean something else than in the fit. Use center(x) or scale(x), which remember "
+                "the fit's data, or compute the column beforehand."
+            )
+        by_term = {
+            i: {name: as_numbers(table.column(name), name)} for i, name in encoding.direct.items()
+        }
+        others = {i: _as_term(term) for i, term in enumerate(self.terms) if i not in by_term}
+        if others:
+            frame = self._frame(table, rows, list(others.values()))
+            matrix = self._matrix(frame, list(others.values()), encoding.model_spec)
+            if len(matrix) < len(frame) or not np.isfinite(matrix.to_numpy(float)).all():
+                self._refuse_gaps(table, rows, frame, list(others.values()), matrix)
+            for i, term in others.items():
+                by_term[i] = {
+                    _reported(matrix.columns[j]): _scatter(matrix.iloc[:, j], rows, len(table))
+                    for j in matrix.model_spec.term_indices.get(term, ())
+                }
+            if self.encoding is None:
+                encoding = self._learn(encoding, frame, matrix)
+        columns = {name: values for i in sorted(by_term) for name, values in by_term[i].items()}
+        return columns, replace(self, encoding=encoding)
+
+    def _direct_terms(self, table: Table) -> dict[int, str]:
+        factors = [[term] if isinstance(term, str) else term.factors for term in self.terms]
+        names = [[getattr(factor, "expr", factor) for factor in term] for term in factors]
+        # A column that is also in an interaction affects how formulaic codes that interaction.
+        uses = Counter(name for term in names for name in term)
+        return {
+            i: name
+            for i, (name, *others) in enumerate(names)
+            if not others
+            and uses[name] == 1
+            and name in table.names
+            and not isinstance(table.column(name), Labels)
+        }
+
+    def _frame(self, table: Table, rows: np.ndarray, terms: list[Any]) -> pd.DataFrame:
+        text = " + ".join(
+            f"`{factor.expr}`" if factor.expr in table.names else factor.expr
+            for term in terms
+            for factor in term.factors
+        )
+        columns = {
+            n: self._column(table, n, rows) for n in columns_named(text, table, self.context)
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
+
+    def _column(self, table: Table, name: Hashable, rows: np.ndarray) -> Any:
+        column = table.column(name)[rows]
+        known = self.encoding.levels[name] if self.encoding else None
+        if known is not None:
+            return _as_fitted(column, known, name)
+        if self.encoding or not isinstance(column, Labels):
+            return as_numbers(column, name).astype(float)  # integers would overflow in x**4
+        labels = unify_case(column.compact(), name)
+        wrapped = {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", self.text)}
+        if not labels.declared and name not in wrapped:
+            refuse_numbers_as_text(labels, name, f" If they are categories, write C({name}).")
+        if len(labels.levels) < 2 and self.intercept:
+            raise DataError(
+                f"Column {quote(name)} has only the value {listing(labels.levels)}, so its effect "
+                "cannot be estimated. Remove it from the formula."
+            )
+        return pd.Categorical.from_codes(labels.codes, labels.levels)
+
+    def _matrix(self, frame: pd.DataFrame, terms: list[Any], spec: Any, gaps: str = "drop") -> Any:
+        import formulaic
+
+        if spec is None:
+            formula = formulaic.SimpleFormula([_as_term(None)] * self.intercept + terms)
+            spec = formulaic.ModelSpec(formula=formula)
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                # Formulaic would code an unseen level as the base level.
+                warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
+                return spec.update(na_action=gaps).get_model_matrix(frame, context=self.context)
+        except formulaic.errors.DataMismatchWarning as error:
+            unseen = re.search(r"\{(.*)\}", str(error))
+            raise DataError(
+                f"The data has levels that {self.text!r} does not know: "
+                f"{re.sub(r'np[.]float64[(](.*?)[)]', _whole, unseen[1]) if unseen else error}. "
+                "Recode them as known levels, or remove those situations."
+            ) from None
+        except Exception as error:
+            raise SpecificationError(
+                f"Cannot compute the formula part {self.text!r}: {first_line(error)}"
+            ) from error
+
+    def _refuse_gaps(
+        self, table: Table, rows: np.ndarray, frame: pd.DataFrame, terms: list[Any], matrix: Any
+    ) -> None:
+        bad = ~np.isfinite(matrix.reindex(frame.index).to_numpy(float)).all(axis=1)
+        whole = self._matrix(frame, terms, matrix.model_spec, "ignore")
+        named = whole.columns[~np.isfinite(whole.to_numpy(float)).all(axis=0)]
+        raise DataError(
+            f"{listing(named if len(named) else [self.text], 3)} is not finite in "
+            f"{describe_rows(table.locate(None, rows[bad])[1])}. Look for a log or root of 0 or "
+            "less, or a division by 0, and change the term or those rows."
+        )
+
+    def _learn(self, encoding: Encoding, frame: pd.DataFrame, matrix: Any) -> Encoding:
+        levels = {name: getattr(dtype, "categories", None) for name, dtype in frame.dtypes.items()}
+        # A term such as I(x - x.mean()) changes when it is computed on other rows.
+        probe = np.arange(0, len(frame), max(2, len(frame) // _PROBE_ROWS))
+        try:
+            again = self._matrix(frame.iloc[probe], [], matrix.model_spec, "ignore")
+            same = np.isclose(again.to_numpy(float), matrix.iloc[probe].to_numpy(float), 1e-9, 0)
+            forgetful = tuple(matrix.columns[~same.all(axis=0)])
+        except ValueError:
+            forgetful = (self.text,)
+        return Encoding(encoding.direct, levels, matrix.model_spec, forgetful)
+
+
+def _as_term(term: Any) -> Any:
+    """A column's name, or None for the intercept, as a formulaic term."""
+    from formulaic.parser.types import Factor, Term
+
+    if term is None:
+        return Term([Factor("1", eval_method="literal")])
+    return Term([Factor(term, eval_method="lookup")]) if isinstance(term, str) else term
+
+
+def _as_fitted(column: Any, known: pd.Index, name: Hashable) -> pd.Categorical:
+    labels = as_labels(column)
+    codes = positions(labels.levels.tolist(), known.tolist())
+    folded = [str(level).casefold() for level in (*labels.levels, *known)]
+    codes = np.where(codes < 0, positions(folded[: len(codes)], folded[len(codes) :]), codes)
+    if (codes < 0).any():
+        raise DataError(
+            f"Column {quote(name)} has the levels {listing(labels.levels[codes < 0])}, which the "
+            f"fit never saw. Recode them as one of {listing(known)}, or remove those situations."
+        )
+    return pd.Categorical.from_codes(codes[labels.codes], known)
+
+
+def _scatter(values: pd.Series, rows: np.ndarray, size: int) -> np.ndarray:
+    result = np.zeros(size, values.dtype if values.dtype.kind in "biuf" else float)
+    result[rows] = values.to_numpy()
+    return result
+
+
+def _whole(match: re.Match[str]) -> str:
+    return match[1].removesuffix(".0")
+
+
+def _reported(name: str) -> str:
+    """C(zone)[T.2.0] as C(zone)[T.2]: numbers reach formulaic as floats."""
+    return re.sub(r"(\[(?:T\.)?-?\d+)\.0\]", r"\1]", name)

@@ -1,0 +1,122 @@
+"""A utility in the form that the engine takes, whether it began as a formula or a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.data.survey import Survey
+from jaxchoice.spec.parameters import Group, Parameters
+from jaxchoice.spec.program import Program
+from jaxchoice.spec.structure import curved_parameters, inputs_read_across
+
+# (parameters, columns, available, alternative codes) -> utilities, for one situation
+Traceable = Callable[[list[Any], list[Any], Any, Any], jax.Array]
+
+
+class Row(NamedTuple):
+    """What a utility sees of one situation, or of several along the second-last axis."""
+
+    columns: Any  # (columns, slots)
+    available: Any  # (slots,)
+    codes: Any  # (slots,), or None when slot j is alternative j
+
+
+@dataclass(frozen=True)
+class Utility:
+    """Hashable by what it computes, so it can key compiled code."""
+
+    program: Program
+    groups: tuple[Group, ...]
+    varying: tuple[int, ...]  # the groups that need derivatives
+
+    def unpack(self, theta: Any) -> list[jax.Array]:
+        """The flat vector as one array per group."""
+        return [
+            theta[group.span].reshape(group.shape) if group.shape else theta[group.start]
+            for group in self.groups
+        ]
+
+    def __call__(self, params: Sequence[Any], row: Row) -> jax.Array:
+        codes = jnp.arange(len(row.available), dtype=jnp.int32)
+        if row.codes is not None:
+            codes = row.codes
+            pairs = zip(params, self.groups, strict=True)
+            params = [value[codes] if group.per_alternative else value for value, group in pairs]
+        columns = jnp.unstack(row.columns) if len(row.columns) else ()
+        return self.program(params, columns, row.available, codes)
+
+    @cached_property
+    def curved(self) -> tuple[int, ...]:
+        return curved_parameters(self.program, self.varying)
+
+    @cached_property
+    def diagonal(self) -> tuple[int, ...]:
+        """Per-alternative groups whose entry for an alternative moves that utility alone."""
+        across = inputs_read_across(self.program)
+        return tuple(i for i in self.varying if self.groups[i].per_alternative and i not in across)
+
+    def reads_other_alternatives(self, columns: int) -> bool:
+        first = len(self.groups)
+        return any(first <= i < first + columns for i in inputs_read_across(self.program))
+
+    def entries(self, groups: Sequence[int]) -> np.ndarray:
+        """The places in the flat vector of some groups, in that order."""
+        spans = [self.groups[i].span for i in groups]
+        return np.array([place for s in spans for place in range(s.start, s.stop)], np.intp)
+
+
+def trace(function: Traceable, groups: Sequence[Group], columns: int, width: int) -> Program:
+    def example(shape: tuple[int, ...], dtype: Any = jnp.float64) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    params = [example((width,) if group.per_alternative else group.shape) for group in groups]
+    slots = (width,)
+    return Program(
+        function,
+        params,
+        [example(slots)] * columns,
+        example(slots, bool),
+        example(slots, jnp.int32),
+    )
+
+
+@dataclass(frozen=True)
+class Design:
+    """A specification applied to data."""
+
+    survey: Survey
+    columns: Sequence[np.ndarray]  # one value for each row of the survey's table
+    column_names: Sequence[Hashable]
+    parameters: Parameters
+    program: Program
+    learned: Specification  # treats new data as this data was treated
+    notes: tuple[str, ...] = ()
+
+    def utility(self, needed: np.ndarray) -> Utility:
+        """The utility, to be differentiated in the groups that hold the ``needed`` entries."""
+        groups = self.parameters.groups
+        mask = np.isin(np.arange(len(self.parameters.entries)), needed)
+        varying = tuple(i for i, group in enumerate(groups) if mask[group.span].any())
+        return Utility(self.program, groups, varying)
+
+
+class Specification(Protocol):
+    """A formula or a function. It is immutable: what it learns from data makes a new one."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The user's columns that it reads, once it has inspected the data."""
+
+    def inspect(self, survey: Survey) -> Specification: ...
+
+    def design(self, survey: Survey) -> Design: ...
