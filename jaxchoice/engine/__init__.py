@@ -1,0 +1,1 @@
+"""Sums over chunks and threads, exact derivatives, and optimisers."""

@@ -1,0 +1,141 @@
+"""Deal situations into chunks of one shape, and copy their columns there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxchoice.spec.utility import Design, Row
+
+_SEGMENT_OVERHEAD = 3  # a segment costs about this many situations, however short it is
+_LONGEST_SEGMENT = 32  # keeps a product of logit denominators far from overflow
+
+
+class Chunk(NamedTuple):
+    """What a kernel sees. Padding repeats real situations, at weight 0."""
+
+    rows: Row
+    chosen: Any  # (situations,)
+    real: Any  # (situations,)
+    weights: Any  # (places,) one place for each unit
+    owners: Any  # (segments,) each segment's place, or None if segment i is unit i
+    keys: Any  # (segments, ...) for the sampler, or None
+
+
+class Layout(NamedTuple):
+    """Who stands where, with one line for each chunk and -1 for padding."""
+
+    situations: np.ndarray
+    units: np.ndarray
+    owners: np.ndarray | None = None
+
+
+def power_of_two(number: float) -> int:
+    """The least power of two that is not below the number."""
+    return 1 << max(0, math.ceil(number) - 1).bit_length()
+
+
+def situation_layout(count: int, per_chunk: int) -> Layout:
+    """Each situation is a unit."""
+    per_chunk = min(per_chunk, power_of_two(count))
+    situations = np.arange(math.ceil(count / per_chunk) * per_chunk, dtype=np.int32)
+    situations[count:] = -1
+    return Layout(*[situations.reshape(-1, per_chunk)] * 2)
+
+
+def segment_length(lengths: np.ndarray) -> int:
+    """The length that wastes least, when each person's situations are cut into equal segments."""
+    distinct, persons = np.unique(lengths, return_counts=True)
+    options = np.arange(1, min(distinct[-1], _LONGEST_SEGMENT) + 1)
+    segments = np.ceil(distinct / options[:, None]) @ persons
+    overhead = np.where(options < distinct[-1], 2, 1) * _SEGMENT_OVERHEAD  # joining costs too
+    return int(options[np.argmin(segments * (options + overhead))])
+
+
+def panel_layout(lengths: np.ndarray, length: int, per_chunk: int) -> Layout:
+    """Each person is a unit of one or more segments, all in the same chunk.
+
+    ``lengths`` counts each person's situations, which must be consecutive.
+    """
+    needs = -(-lengths // length)
+    per_chunk = max(min(per_chunk, power_of_two(needs.sum())), needs.max())
+    order = np.argsort(-needs, kind="stable")
+    ends = np.cumsum(needs[order])
+    starts = ends - needs[order]
+    reach = np.searchsorted(ends, starts + per_chunk, side="right").tolist()
+    firsts = [0]
+    while reach[firsts[-1]] < len(order):
+        firsts.append(reach[firsts[-1]])
+
+    chunk = np.searchsorted(firsts, np.arange(len(order)), side="right") - 1
+    first = np.array(firsts)[chunk]
+    place = np.arange(len(order)) - first
+    units = np.full((len(firsts), per_chunk), -1, np.int32)
+    units[chunk, place] = order
+
+    segment = np.empty_like(order)  # each person's first segment, counted over all chunks
+    segment[order] = chunk * per_chunk + starts - starts[first]
+    situations = np.full((len(firsts), per_chunk * length), -1, np.int32)
+    situations.ravel()[_runs(segment * length, lengths)] = np.arange(lengths.sum())
+    if needs.max() == 1:
+        return Layout(situations, units)
+    owners = np.zeros_like(units)
+    owners.ravel()[_runs(segment[order], needs[order])] = np.repeat(place, needs[order])
+    return Layout(situations, units, owners)
+
+
+def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges of these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+def chunk_builder(
+    design: Design, layout: Layout, weights: np.ndarray, keys: np.ndarray | None = None
+) -> Callable[[slice, int], Chunk]:
+    """The one copy of the user's columns is made here, a block at a time."""
+    sets = design.survey.sets
+    filled, offered = sets.filled_rows, sets.available
+
+    def build(span: slice, capacity: int) -> Chunk:
+        situations, units = layout.situations[span], layout.units[span]
+        owners = None if layout.owners is None else layout.owners[span]
+        source = np.maximum(situations, 0)
+        rows = filled.take(source, axis=0).astype(np.intp)
+        columns = _aligned((capacity, len(design.columns), *rows.shape[1:]), np.dtype(float))
+        for i, column in enumerate(design.columns):
+            columns[: len(rows), i] = column[rows]
+
+        def pad(values: np.ndarray) -> np.ndarray:
+            result = _aligned((capacity, *values.shape[1:]), values.dtype)
+            result[: len(values)] = values
+            return result
+
+        by_segment = units if owners is None else np.take_along_axis(units, owners, axis=1)
+        chunk = Chunk(
+            Row(
+                None,
+                offered.take(source, axis=0),
+                None if sets.codes is None else sets.codes[source],
+            ),
+            sets.chosen[source].astype(np.int32),
+            situations >= 0,
+            np.where(units < 0, 0.0, weights[units]),
+            owners,
+            None if keys is None else keys[by_segment],
+        )
+        chunk = jax.tree.map(pad, chunk)
+        return chunk._replace(rows=chunk.rows._replace(columns=columns))
+
+    return build
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """JAX takes such an array without a copy, and pages that are never written cost nothing."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

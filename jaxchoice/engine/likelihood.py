@@ -1,0 +1,43 @@
+"""What a likelihood gives the reducer."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxchoice.engine.layout import Chunk
+from jaxchoice.spec.utility import Row
+
+ROW_AXES = Row(1, 0, 0)  # where a chunk's arrays count situations
+
+Shared = tuple[jax.Array, Any]  # the flat parameter vector, and any tables of draws
+
+
+class Likelihood(ABC):
+    """Kernels over one chunk. Subclasses are frozen dataclasses, and so key compiled code."""
+
+    @property
+    @abstractmethod
+    def entries(self) -> np.ndarray:
+        """The places in the flat vector of the derivatives, in the order that they come."""
+
+    @abstractmethod
+    def loglik(self, shared: Shared, chunk: Chunk) -> jax.Array:
+        """The weighted log-likelihood in its plain form, for autodiff of the whole."""
+
+    @abstractmethod
+    def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
+        """The weighted value, gradient and information, and each unit's unweighted score."""
+
+    @abstractmethod
+    def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
+        """Nothing to sum, and the probabilities by situation and slot."""
+
+    def slope(self, shared: Shared, chunk: Chunk) -> tuple[Any, None]:
+        """The weighted value and gradient alone, for first-order optimisers."""
+        theta, tables = shared
+        value, gradient = jax.value_and_grad(lambda t: self.loglik((t, tables), chunk))(theta)
+        return (value, gradient[self.entries]), None

@@ -1,0 +1,135 @@
+"""The one sum over independent units that every estimator uses.
+
+Units are grouped into chunks, which are small enough for the processor's cache, and chunks into
+blocks, which threads take one at a time. A kernel sees one chunk. It returns terms to be summed,
+and values for each unit.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.engine.compiler import compiled
+
+Kernel = Any  # a method (shared, chunk) -> (terms, per_unit) of an object that hashes by value
+
+
+def thread_count() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed by process, as threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_count(), "jaxchoice")
+
+
+def _submit(function: Callable[..., Any], *args: Any) -> Future[Any]:
+    def run() -> Any:
+        with jax.enable_x64(True):  # the setting belongs to the thread
+            return function(*args)
+
+    return _pool(os.getpid()).submit(run)
+
+
+class Blocks:
+    """Chunks on the device. All blocks have one shape, so one compiled loop serves them."""
+
+    def __init__(self, units: np.ndarray, build: Callable[[slice, int], Any], most: int) -> None:
+        """``build(chunks, capacity)`` gives arrays for some chunks, with room for ``capacity``.
+
+        ``units`` has a line for each chunk, with -1 for padding. A block has at most ``most``.
+        """
+        self.units = units
+        threads, chunks = thread_count(), len(units)
+        count = min(chunks, threads * math.ceil(chunks / (most * threads)))
+        self.edges = np.arange(count + 1) * chunks // count
+        # Rounded up, so that a little more or less data needs no new compilation.
+        capacity = 1 << int(np.diff(self.edges).max() - 1).bit_length()
+        self.arrays = [  # built while the caller compiles
+            _submit(lambda span: jax.device_put(build(span, capacity)), slice(start, stop))
+            for start, stop in zip(self.edges[:-1], self.edges[1:], strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+
+class Result(NamedTuple):
+    """What one block gave."""
+
+    terms: Any
+    per_unit: Any  # the kernel's values, stacked by chunk
+    units: np.ndarray  # (chunks, places), with -1 for padding
+
+
+def sweep(kernel: Kernel, blocks: Blocks, shared: Any, share: float = 1.0) -> Iterator[Result]:
+    """Run a kernel over the blocks, or over an evenly spread share of their chunks.
+
+    Results come in order, so sums are repeatable. Few are in flight at once, which bounds both
+    memory and the wait after Ctrl-C.
+    """
+    shared = jax.device_put(shared)
+    static = kernel.__func__, kernel.__self__
+    loop = compiled(_loop, static, shared, blocks.arrays[0].result(), np.int32(0))
+
+    def run(block: int, count: int) -> Result:
+        arrays, start = blocks.arrays[block].result(), blocks.edges[block]
+        terms, per_unit = jax.tree.map(np.asarray, loop(shared, arrays, np.int32(count)))
+        per_unit = jax.tree.map(lambda values: values[:count], per_unit)
+        return Result(terms, per_unit, blocks.units[start : start + count])
+
+    counts = np.diff(np.ceil(blocks.edges * share).astype(int))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for block in np.flatnonzero(counts):
+            pending.append(_submit(run, block, counts[block]))
+            if len(pending) > 2 * thread_count():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def total(results: Iterable[Result]) -> Any:
+    terms = None
+    for result in results:
+        with np.errstate(invalid="ignore", over="ignore"):  # callers check that sums are finite
+            terms = result.terms if terms is None else jax.tree.map(np.add, terms, result.terms)
+    return terms
+
+
+def _loop(method: Any, owner: Any, shared: Any, block: Any, count: jax.Array) -> Any:
+    # Tracing the kernel once serves both to learn its shapes and to run it.
+    kernel = jax.jit(lambda shared, chunk: method(owner, shared, chunk))
+    capacity = len(jax.tree.leaves(block)[0])
+
+    def chunk(index: Any) -> Any:
+        return jax.tree.map(lambda a: jax.lax.dynamic_index_in_dim(a, index, keepdims=False), block)
+
+    def step(index: jax.Array, state: Any) -> Any:
+        terms, per_unit = kernel(shared, chunk(index))
+        stored = jax.tree.map(
+            lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, index, 0), state[1], per_unit
+        )
+        return jax.tree.map(jnp.add, state[0], terms), stored
+
+    terms, per_unit = kernel.eval_shape(shared, chunk(np.uint32(0)))
+    start = (
+        jax.tree.map(jnp.zeros_like, terms),
+        jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype), per_unit),
+    )
+    return jax.lax.fori_loop(np.uint32(0), count.astype(np.uint32), step, start)

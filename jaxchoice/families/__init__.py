@@ -1,0 +1,1 @@
+"""Families: pure JAX functions from utilities to log-probabilities."""

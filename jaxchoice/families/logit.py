@@ -1,0 +1,25 @@
+"""The logit."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.families.base import Family
+
+
+def log_probabilities(utility: jax.Array, available: jax.Array) -> jax.Array:
+    r"""Logit log-probabilities for one choice situation.
+
+    .. math:: \log P_j = V_j - \log \sum_{k \in A} e^{V_k}
+
+    for :math:`j` in the available set :math:`A`, and :math:`-\infty` otherwise.
+    """
+    return jax.nn.log_softmax(jnp.where(available, utility, -jnp.inf))
+
+
+def curvature(utility: jax.Array, available: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Whatever was chosen, minus the Hessian is diag(P) - P P'."""
+    probabilities = jnp.exp(log_probabilities(utility, available))
+    return probabilities, probabilities
+
+
+LOGIT = Family(log_probabilities, curvature)
