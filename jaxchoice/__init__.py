@@ -1,0 +1,38 @@
+"""Fast discrete choice models from plain JAX functions.
+
+Importing jaxchoice switches JAX to 64-bit floats for the whole process, so that the constants
+which your utilities capture, and your own derivatives of ``model.loglik``, keep full precision.
+"""
+
+import jax
+
+from jaxchoice import datasets
+from jaxchoice.data.choice_data import ChoiceData
+from jaxchoice.errors import DataError, EstimationWarning, IdentificationError, SpecificationError
+from jaxchoice.models.conditional_logit import ConditionalLogit
+from jaxchoice.models.fit import Fit
+from jaxchoice.models.mixed_logit import MixedLogit
+from jaxchoice.spec.mixing import Normal
+from jaxchoice.spec.parameters import Fixed, Param, PerAlternative
+from jaxchoice.spec.transforms import boxcox
+
+jax.config.update("jax_enable_x64", True)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ChoiceData",
+    "ConditionalLogit",
+    "DataError",
+    "EstimationWarning",
+    "Fit",
+    "Fixed",
+    "IdentificationError",
+    "MixedLogit",
+    "Normal",
+    "Param",
+    "PerAlternative",
+    "SpecificationError",
+    "boxcox",
+    "datasets",
+]

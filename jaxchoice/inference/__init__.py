@@ -1,0 +1,1 @@
+"""Identification checks and covariances."""

@@ -1,0 +1,94 @@
+"""Which parameters the data cannot pin down, and why."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxchoice.engine.convergence import Point, Quadratic
+from jaxchoice.engine.objective import Objective
+from jaxchoice.errors import IdentificationError, listing
+from jaxchoice.inference.covariance import outer_product
+
+_SINGULAR = 1e-12  # as an eigenvalue of the information scaled to a unit diagonal
+_QUIET = 1e-3  # the variance of the scores over the information, which should be near 1
+
+
+def check_linear(information: np.ndarray, names: list[str]) -> None:
+    """Raise if a linear utility's information, taken where no probability is 0, is singular."""
+    labels = np.array(names, object)
+    if (idle := np.diag(information) <= 0).any():
+        raise IdentificationError(
+            f"No variation within situations for {listing(labels[idle])}: it moves all the "
+            "utilities equally, or not at all, and only their differences matter. Remove it, or "
+            "give a trait of the chooser one coefficient per alternative (the second part of a "
+            "formula, or jc.PerAlternative)."
+        )
+    values, vectors, _ = _spectrum(information)
+    null = vectors[:, values < _SINGULAR]
+    if null.size:
+        raise IdentificationError(
+            f"The terms of {listing(labels[(null**2).sum(axis=1) > 1e-9], 20)} are linearly "
+            f"dependent within situations. Remove or fix {null.shape[1]} of them. Parameters by "
+            "alternative need a base, and a trait with a huge mean needs centring."
+        )
+
+
+def is_singular(information: np.ndarray) -> bool:
+    return bool(_spectrum(information)[0][0] < _SINGULAR)
+
+
+@dataclass(frozen=True)
+class Identification:
+    inverse: np.ndarray  # of the information, in the directions that are identified
+    lost: np.ndarray  # a mask of the parameters that move in the other directions
+    separated: bool  # the log-likelihood keeps rising along one of them
+
+
+def examine(
+    objective: Objective, point: Point, inside: np.ndarray, weights: np.ndarray
+) -> Identification:
+    """Look for flat and runaway directions at an optimum, among the parameters ``inside``.
+
+    A small eigenvalue alone cannot tell them from mere correlation. What marks both is that no
+    unit's score moves along them, so their share of the scores' variance is far below their share
+    of the information. A step of one standard error then confirms it.
+    """
+    values, vectors, scale = _spectrum(point.information[np.ix_(inside, inside)])
+    flat = values < _SINGULAR
+    directions = np.zeros((len(point.x), len(values)))  # each one standard error long
+    directions[inside] = vectors / np.sqrt(np.maximum(values, _SINGULAR)) / scale[:, None]
+    bad, good = directions[:, flat], directions[:, ~flat]
+
+    outer = outer_product(objective.scores(point.x), weights)
+    ratios, turn = np.linalg.eigh(good.T @ outer @ good)
+    good, quiet = good @ turn, ratios < _QUIET
+    if quiet.any() and not _falls_as_expected(objective, point, good[:, quiet]):
+        bad, good = np.hstack([bad, good[:, quiet]]), good[:, ~quiet]
+
+    lost = (bad**2).sum(axis=1) > (good**2).sum(axis=1)
+    separated = bool(lost.any()) and _runs_away(objective, point, inside)
+    return Identification(good @ good.T, lost, separated)
+
+
+def _spectrum(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    scale = np.sqrt(abs(np.diag(information)))
+    scale = np.where(scale > 0, scale, 1.0)
+    return *np.linalg.eigh(information / scale / scale[:, None]), scale
+
+
+def _falls_as_expected(objective: Objective, point: Point, directions: np.ndarray) -> bool:
+    """Half a standard error either way should cost about 1/8."""
+    mix = np.random.default_rng(0).uniform(0.5, 1, directions.shape[1])
+    step = directions @ mix / np.linalg.norm(mix) / 2
+    return all(0.02 < point.value - objective(point.x + s).value < 2 for s in (step, -step))
+
+
+def _runs_away(objective: Objective, point: Point, inside: np.ndarray) -> bool:
+    """Whether, further along Newton's way, the value holds up while the curvature vanishes."""
+    scale = np.where(point.scale > 0, point.scale, 1.0)
+    step = np.zeros_like(point.x)
+    step[inside] = Quadratic.around(point, inside).newton_step / scale[inside]
+    ahead = objective(point.x + 5 * step)
+    if not ahead.finite or ahead.value < point.value - 1e-6:
+        return False
+    return bool(abs(step @ ahead.information @ step) < 0.1 * (step @ point.information @ step))

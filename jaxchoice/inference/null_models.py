@@ -1,0 +1,28 @@
+"""The log-likelihoods that a fit is compared with."""
+
+import jax
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine.closed_form import ClosedForm
+from jaxchoice.engine.newton import newton
+from jaxchoice.families.logit import LOGIT
+from jaxchoice.spec.formula import UtilityFormula
+
+
+def equal_shares(sample: Sample) -> float:
+    weights = sample.by_situation(sample.total_weights) * sample.weight_scale
+    return float(-weights @ np.log(np.count_nonzero(sample.survey.sets.available, axis=1)))
+
+
+def constants_only(sample: Sample) -> float:
+    """When choice sets differ this has no closed form, so it is fitted."""
+    if sample.survey.alternatives is None:
+        return equal_shares(sample)
+    with jax.enable_x64(True):
+        design = UtilityFormula.parse("1", None).design(sample.survey)
+        parameters = design.parameters
+        likelihood = ClosedForm(design.utility(parameters.free), LOGIT)
+        objective = likelihood.on(design, parameters, sample.by_situation(sample.total_weights))
+        start = objective(np.zeros(len(parameters.free)))
+        return newton(objective, start, parameters.bounds, 200).point.value * sample.weight_scale

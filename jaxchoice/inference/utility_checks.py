@@ -1,0 +1,102 @@
+"""Checks on the values of a utility, which only real numbers can reveal."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from jaxchoice.engine.compiler import compiled
+from jaxchoice.engine.convergence import Point
+from jaxchoice.engine.layout import power_of_two
+from jaxchoice.engine.likelihood import ROW_AXES
+from jaxchoice.errors import SpecificationError, listing, quote
+from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.utility import Design, Row, Utility
+
+_CELLS = 2**16  # looked at in one go
+
+
+def refuse_undefined(design: Design, theta: np.ndarray, when: str) -> None:
+    """Raise if the utility of an available alternative is NaN or infinite."""
+    survey = design.survey
+    step = min(power_of_two(len(survey)), power_of_two(_CELLS / survey.sets.width))
+    for start in range(0, len(survey), step):
+        situations = np.minimum(start + np.arange(step), len(survey) - 1)
+        rows = _rows(design, situations)
+        values = _utilities(design, theta, rows)
+        for i, slot in np.argwhere(~np.isfinite(values) & rows.available)[:1]:
+            cells = zip(design.column_names, rows.columns[:, i, slot], strict=True)
+            shown = ", ".join(f"{name} = {value:g}" for name, value in list(cells)[:12])
+            raise SpecificationError(
+                f"The utility is {values[i, slot]} {when}, for "
+                f"{survey.describe_cell(situations[i], slot)} ({shown}; {_values(design, theta)}). "
+                "Look for a log, root or power of 0 or less, or a division by 0. Shift the "
+                "column, as in jnp.log1p(x.cost), use jc.boxcox, or start the parameter elsewhere."
+            )
+
+
+def refuse_start(design: Design, parameters: Parameters, point: Point) -> None:
+    """Explain why the log-likelihood or its derivatives are not finite at the start."""
+    refuse_undefined(design, parameters.expand(point.x), "at the starting values")
+    bad = ~np.isfinite(point.gradient)
+    if not bad.any():
+        bad = ~np.isfinite(np.diag(point.information))
+    names = np.array(parameters.names, object)
+    raise SpecificationError(
+        f"The derivative of the utility in {listing(names[bad] if bad.any() else names)} is not "
+        f"finite at the starting values ({_values(design, parameters.expand(point.x))}). Look for "
+        "a root or power of 0, or a jnp.where whose unused branch is NaN: make that branch's "
+        "input safe too. Otherwise start the parameter elsewhere."
+    )
+
+
+def refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
+    """Empty slots hold borrowed rows, which must not reach the utility of an available one."""
+    sets = design.survey.sets
+    utility = design.utility(np.array([], int))
+    if sets.complete or not utility.reads_other_alternatives(len(design.columns)):
+        return
+    ragged = np.flatnonzero(~sets.available.all(axis=1))
+    # A sample spread over the data, and a case of each alternative being unavailable.
+    spread = ragged[np.linspace(0, len(ragged) - 1, max(16, _CELLS // 16 // sets.width), dtype=int)]
+    situations = np.concatenate([spread, sets.available.argmin(axis=0)])
+    rows = _rows(design, situations)
+    # Not the start itself, where zeros would hide every column.
+    theta = theta + np.random.default_rng(0).uniform(0.001, 0.002, len(theta)) * (theta == 0)
+    before = _utilities(design, theta, rows)
+    for i, name in enumerate(design.column_names):
+        for value in (rows.columns[i].min() - 1, rows.columns[i].max() + 1):
+            columns = rows.columns.copy()
+            columns[i][~rows.available] = value
+            after = _utilities(design, theta, rows._replace(columns=columns))
+            moved = np.isfinite(before + after) & ~np.isclose(before, after, 1e-13, 0)
+            for j, slot in np.argwhere(moved & rows.available)[:1]:
+                raise SpecificationError(
+                    f"The utility of {design.survey.describe_cell(situations[j], slot)} depends "
+                    f"on {quote(name)} of an alternative that is unavailable there. Leave those "
+                    "out with x.available, as in jnp.mean(x.time, where=x.available), "
+                    "jnp.min(x.time, where=x.available, initial=jnp.inf), or "
+                    "jnp.where(x.of('car').available, x.of('car').time, 0)."
+                )
+
+
+def _rows(design: Design, situations: np.ndarray) -> Row:
+    sets = design.survey.sets
+    rows = sets.filled_rows[situations]
+    columns = np.array([column[rows] for column in design.columns], float).reshape(-1, *rows.shape)
+    codes = None if sets.codes is None else sets.codes[situations]
+    return Row(columns, sets.available[situations], codes)
+
+
+def _evaluate(utility: Utility, theta: jax.Array, rows: Row) -> jax.Array:
+    return jax.vmap(partial(utility, utility.unpack(theta)), (ROW_AXES,))(rows)
+
+
+def _utilities(design: Design, theta: np.ndarray, rows: Row) -> np.ndarray:
+    utility = design.utility(np.array([], int))
+    return np.asarray(compiled(_evaluate, (utility,), theta, rows)(theta, rows))
+
+
+def _values(design: Design, theta: np.ndarray) -> str:
+    pairs = list(design.parameters.places.items())[:12]
+    return ", ".join(f"{name} = {theta[place]:g}" for name, place in pairs)

@@ -1,0 +1,68 @@
+"""The summary of a fit, as text and as HTML."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+from jaxchoice.inference.intervals import p_value
+
+_HEADERS = ("", "estimate", "se", "z", "p", "lower 95%", "upper 95%")
+_WIDTH = 88
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    title: str
+    facts: list[tuple[str, str]]
+    table: pd.DataFrame
+    notes: list[str]
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        remarks = [textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in self._remarks()]
+        parts = [self.title, *self._tables("plain", "simple"), "\n".join(remarks)]
+        return "\n\n".join(filter(None, parts))
+
+    __repr__ = __str__
+
+    def __contains__(self, text: str) -> bool:
+        return text in str(self)
+
+    def _repr_html_(self) -> str:
+        remarks = [f"<p>{escape(text)}</p>" for text in self._remarks()]
+        title = f"<p><strong>{escape(self.title)}</strong></p>"
+        return "\n".join(["<div>", title, *self._tables("html", "html"), *remarks, "</div>"])
+
+    def _remarks(self) -> list[str]:
+        return [*self.notes, *(f"Warning: {text}" for text in self.warnings)]
+
+    def _tables(self, facts_format: str, estimates_format: str) -> list[str]:
+        from tabulate import tabulate
+
+        rows = [_row(*line) for line in self.table.itertuples()]
+        align = ["left"] + ["right"] * (len(_HEADERS) - 1)
+        return [
+            tabulate(self.facts, tablefmt=facts_format, disable_numparse=True),
+            tabulate(rows, _HEADERS, estimates_format, colalign=align, disable_numparse=True),
+        ]
+
+
+def _row(name: str, estimate: float, se: float, lower: float, upper: float) -> list[str]:
+    if not se > 0:
+        return [name, f"{estimate:.5g}", f"{se:g}", *["nan"] * 4]
+    # Three digits of the standard error, and the same decimals across the row.
+    decimals = max(0, 2 - math.floor(math.log10(se)))
+    style = f".{decimals}f" if decimals <= 7 and abs(estimate) + se < 1e8 else ".3e"
+    p = p_value(estimate / se)
+    tests = [f"{estimate / se:.2f}", "<0.001" if p < 0.001 else f"{p:.3f}"]
+    return [
+        name,
+        f"{estimate:{style}}",
+        f"{se:{style}}",
+        *tests,
+        f"{lower:{style}}",
+        f"{upper:{style}}",
+    ]
