@@ -15,7 +15,6 @@ from jaxchoice.engine.layout import Layout
 from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.progress import Progress
 from jaxchoice.engine.reducer import Blocks, Result, sweep, total
-from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.spec.parameters import Parameters
 
 _KEPT_SCORES = 2**23  # numbers; beyond this, scores are computed again when they are needed
@@ -95,12 +94,6 @@ class Objective:
 
         def loglik(params: Any) -> jax.Array:
             with jax.enable_x64(True):
-                x = jnp.asarray(getattr(params, "values", params), float)
-                if x.shape != parameters.free.shape:
-                    raise SpecificationError(
-                        f"The log-likelihood takes a vector of {len(parameters.free)} values, for "
-                        f"{listing(parameters.names, 20)}, not shape {x.shape}."
-                    )
-                return summed(x, *arrays)
+                return summed(parameters.vector(params), *arrays)
 
         return loglik

@@ -137,9 +137,9 @@ class ChoiceModel(ABC):
     def _prepare(
         self,
         data: ChoiceData,
-        weights: Hashable | None,
-        frequency: Hashable | None,
-        missing: str,
+        weights: Hashable | None = None,
+        frequency: Hashable | None = None,
+        missing: str = "raise",
         cluster: Hashable | None = None,
         start: Any = None,
     ) -> Problem:

@@ -9,12 +9,14 @@ from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from jaxchoice.data.columns import positions
 from jaxchoice.data.survey import Survey
-from jaxchoice.errors import SpecificationError, listing, quote, suggestion
+from jaxchoice.errors import SpecificationError, counted, listing, quote, suggestion
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,17 @@ class Parameters:
         values = self.values.copy()
         values[self.free] = estimates
         return values
+
+    def vector(self, params: Any) -> jax.Array:
+        """The estimated entries, from a vector in their order or from values by name."""
+        if isinstance(params, Mapping | pd.Series) and set(params.keys()) == set(self.names):
+            params = [params[name] for name in self.names]
+        if isinstance(params, Mapping) or jnp.asarray(params).shape != self.free.shape:
+            raise SpecificationError(
+                f"Expected a vector of {counted(len(self.free), 'value')}, for "
+                f"{listing(self.names, 20)}."
+            )
+        return jnp.asarray(params, float)
 
     def place(self, name: str, role: str) -> int:
         if name not in self.places:

@@ -1,0 +1,111 @@
+"""Data with known answers, and assertions that many tests share."""
+
+import warnings
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxchoice as jc
+
+# In four_choices, a is chosen 3 times in 4: beta = log 3, and the information is n p (1 - p).
+BETA = np.log(3)
+SE = 1 / np.sqrt(4 * 0.75 * 0.25)
+LOGLIK = 3 * np.log(0.75) + np.log(0.25)
+
+
+def four_choices():
+    return pd.DataFrame(
+        {
+            "id": [1, 1, 2, 2, 3, 3, 4, 4],
+            "alt": ["a", "b"] * 4,
+            "x": [1.0, 0.0] * 4,
+            "chosen": [1, 0, 1, 0, 1, 0, 0, 1],
+        }
+    )
+
+
+def stacked(frame, copies=2):
+    step = frame.id.max() + 1
+    parts = [frame.assign(id=frame.id + k * step, source=frame.id) for k in range(copies)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def long(frame, **options):
+    defaults = {"choice": "chosen", "situation": "id", "alternative": "alt"}
+    return jc.ChoiceData.from_long(frame, **defaults | options)
+
+
+def logit(frame, formula="x | 0", **options):
+    data = frame if isinstance(frame, jc.ChoiceData) else long(frame)
+    return jc.ConditionalLogit(formula).fit(data, **options)
+
+
+def simulate(persons=200, tasks=1, alternatives=3, sd=0.0, seed=0, offered=1.0):
+    """Choices by the utility (1 + sd * taste) x - 0.5 z. ``tasks`` may vary by person."""
+    rng = np.random.default_rng(seed)
+    person = np.repeat(np.arange(persons), tasks)
+    shape = len(person), alternatives
+    x, z = rng.normal(size=shape), rng.uniform(0.5, 3, shape)
+    available = rng.random(shape) < offered
+    for shift in (0, 1):
+        available[np.arange(shape[0]), (np.arange(shape[0]) + shift) % alternatives] = True
+    utility = (1 + sd * rng.normal(size=persons))[person, None] * x - 0.5 * z
+    utility = np.where(available, utility + rng.gumbel(size=shape), -np.inf)
+    frame = pd.DataFrame(
+        {
+            "person": person.repeat(alternatives),
+            "id": np.arange(shape[0]).repeat(alternatives),
+            "alt": np.tile([f"a{j}" for j in range(alternatives)], shape[0]),
+            "x": x.ravel(),
+            "z": z.ravel(),
+            "income": rng.normal(size=persons)[person].repeat(alternatives),
+            "chosen": (utility == utility.max(axis=1, keepdims=True)).ravel(),
+        }
+    )
+    return frame[available.ravel()].reset_index(drop=True)
+
+
+def assert_four_choices(fit, se=SE, scale=1.0):
+    assert fit.converged
+    got = [fit.params.iloc[0] * scale, fit.se.iloc[0] * scale, fit.loglik]
+    assert_allclose(got, [BETA, se, LOGLIK], rtol=1e-7)
+
+
+def assert_same(first, second, rtol=1e-6):
+    assert first.converged and second.converged
+    assert_allclose(first.se, second.se, rtol=rtol)
+    assert_allclose(first.params / first.se, second.params / first.se, atol=rtol, rtol=rtol)
+    if hasattr(first, "loglik"):
+        assert_allclose(first.loglik, second.loglik, rtol=1e-9)
+
+
+def assert_exact_hessian(model, data, **options):
+    """The staged derivatives equal autodiff of the whole, away from the optimum."""
+    objective = model._prepare(data, **options).objective
+    parameters = objective.parameters
+    x = parameters.values[parameters.free]
+    x = x + np.random.default_rng(1).uniform(0.05, 0.3, len(x))
+    point, whole = objective(x), model.loglik(data, **options)
+    assert_allclose(point.value, whole(x), rtol=1e-11)
+    assert_allclose(point.gradient, jax.grad(whole)(x), rtol=1e-8, atol=1e-9)
+    assert_allclose(-point.information, jax.hessian(whole)(x), rtol=1e-8, atol=1e-9)
+
+
+def doubted(pattern, run):
+    """A fit that must warn, keep the warning, and print it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jc.EstimationWarning)
+        with pytest.warns(jc.EstimationWarning, match=pattern):
+            fit = run()
+    assert fit.warnings
+    assert "Warning:" in str(fit.summary())
+    return fit
+
+
+def assert_failed(fit, names):
+    assert not fit.converged
+    assert "FAILED" in str(fit.summary())
+    assert fit.table().loc[names, ["se", "lower", "upper"]].isna().all(axis=None)
