@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,7 +86,7 @@ class Survey:
         labels = (*fitted, *new)
         return replace(self, sets=self.sets.renumber(codes, len(labels)), alternatives=labels)
 
-    def describe_cell(self, situation: int, slot: int) -> str:
+    def describe_cell(self, situation: Any, slot: Any) -> str:
         where = f"situation {quote(self.situations[situation])}"
         if self.alternatives is None:
             return f"option {slot + 1} of {where}"

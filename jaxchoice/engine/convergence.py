@@ -57,7 +57,8 @@ class Quadratic:
 
     @cached_property
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.linalg.eigh(self.information)
+        values, vectors = np.linalg.eigh(self.information)
+        return values, vectors
 
     @cached_property
     def definite(self) -> bool:

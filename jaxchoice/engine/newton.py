@@ -3,6 +3,8 @@
 Steps are measured in rough standard errors, so the units of the data change nothing.
 """
 
+import math
+
 import numpy as np
 
 from jaxchoice.engine.convergence import (
@@ -22,7 +24,7 @@ def newton(
     objective: Objective, point: Point, bounds: Bounds, limit: int, goal: float | None = None
 ) -> Search:
     """Maximise from a finite point, until the decrement is below ``goal``."""
-    scale, radius, previous = point.scale, 3 * np.sqrt(1 + abs(point.value)), np.inf
+    scale, radius, previous = point.scale, 3 * math.sqrt(1 + abs(point.value)), np.inf
     for iteration in range(limit + 1):
         objective.progress.report(iteration, point.value)
         model = local_model(point, bounds)

@@ -51,7 +51,7 @@ def slopes(
         def each_entry(index: int, param: jax.Array) -> jax.Array:
             if not param.shape:
                 return push(index, jnp.ones(()))[None]
-            basis = np.eye(param.size).reshape(-1, *param.shape)
+            basis: Any = np.eye(param.size).reshape(-1, *param.shape)
             return jax.vmap(partial(push, index))(basis)
 
         def stack(parts: list[jax.Array]) -> jax.Array:

@@ -21,10 +21,8 @@ class Diagnosis:
     warnings: tuple[str, ...]
 
 
-def diagnose(
-    objective: Objective, search: Search, weights: np.ndarray, deviations: np.ndarray
-) -> Diagnosis:
-    """``deviations`` marks standard deviations, at whose bound of 0 the slope always vanishes."""
+def diagnose(objective: Objective, search: Search, weights: np.ndarray) -> Diagnosis:
+    deviations = objective.parameters.deviations  # at their bound of 0 the slope always vanishes
     point, bounds = search.point, objective.parameters.bounds
     names = np.array(objective.parameters.names, object)
     model = local_model(point, bounds)
@@ -47,7 +45,7 @@ def diagnose(
         return failure()
 
     on_bound = (point.x <= bounds[0]) | (point.x >= bounds[1])
-    on_bound |= deviations & ((point.x - bounds[0]) * point.scale < _NEAR_BOUND) & (point.scale > 0)
+    on_bound |= deviations & (point.x * point.scale < _NEAR_BOUND) & (point.scale > 0)
     warnings = [
         f"{quote(name)} is at its bound ({value:.3g}), where the usual z-test does not hold. It "
         "has no standard error, and the others treat it as fixed."

@@ -66,19 +66,22 @@ def examine(
         bad, good = np.hstack([bad, good[:, quiet]]), good[:, ~quiet]
 
     lost = (bad**2).sum(axis=1) > (good**2).sum(axis=1)
-    separated = bool(lost.any()) and _runs_away(objective, point, inside)
+    separated = bool(lost.any()) and (
+        _runs_away(objective, point, inside) or _on_a_plateau(objective, point, lost)
+    )
     return Identification(good @ good.T, lost, separated)
 
 
 def _spectrum(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     scale = np.sqrt(abs(np.diag(information)))
     scale = np.where(scale > 0, scale, 1.0)
-    return *np.linalg.eigh(information / scale / scale[:, None]), scale
+    values, vectors = np.linalg.eigh(information / scale / scale[:, None])
+    return values, vectors, scale
 
 
 def _falls_as_expected(objective: Objective, point: Point, directions: np.ndarray) -> bool:
     """Half a standard error either way should cost about 1/8."""
-    mix = np.random.default_rng(0).uniform(0.5, 1, directions.shape[1])
+    mix = np.random.default_rng(0).uniform(0.5, 1, (directions.shape[1],))
     step = directions @ mix / np.linalg.norm(mix) / 2
     return all(0.02 < point.value - objective(point.x + s).value < 2 for s in (step, -step))
 
@@ -92,3 +95,9 @@ def _runs_away(objective: Objective, point: Point, inside: np.ndarray) -> bool:
     if not ahead.finite or ahead.value < point.value - 1e-6:
         return False
     return bool(abs(step @ ahead.information @ step) < 0.1 * (step @ point.information @ step))
+
+
+def _on_a_plateau(objective: Objective, point: Point, lost: np.ndarray) -> bool:
+    """Whether the search already ran so far that only the way back changes the value."""
+    back, further = (objective(np.where(lost, k * point.x, point.x)).value for k in (0, 2))
+    return back < point.value - 1e-3 and abs(further - point.value) < 1e-6

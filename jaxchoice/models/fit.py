@@ -64,9 +64,7 @@ class Fit:
         self._estimates = search.point.x
         self._reached = [value * sample.weight_scale for value in reached]
         self._agreed = agreement(reached)
-        self._diagnosis = diagnose(
-            problem.objective, search, sample.total_weights, problem.deviations
-        )
+        self._diagnosis = diagnose(problem.objective, search, sample.total_weights)
         self._covariance = self._compute(recipe)
         self.loglik: float = search.point.value * sample.weight_scale
         self.nobs: int = sample.nobs

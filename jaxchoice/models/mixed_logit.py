@@ -66,7 +66,7 @@ class MixedLogit(ChoiceModel):
                 f"At most {MAX_DIMENSIONS} coefficients can be random, not {len(places):,}."
             )
         names = [parameters.entries[place].name for place in places]
-        return parameters.extend(Entry(f"sd[{name}]", lower=0.0) for name in names)
+        return parameters.extend(Entry(f"sd[{name}]", lower=0.0, deviation=True) for name in names)
 
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
         random = random_places(self.random, parameters)

@@ -27,11 +27,6 @@ class Problem:
         return self.objective.parameters
 
     @property
-    def deviations(self) -> np.ndarray:
-        """Which of the estimated parameters are standard deviations."""
-        return self.parameters.free >= len(self.parameters.entries) - len(self.random)
-
-    @property
     def linear(self) -> np.ndarray:
         """Which of the estimated parameters leave the utility linear."""
         return ~np.isin(self.parameters.free, self.utility.entries(self.utility.curved))

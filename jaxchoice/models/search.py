@@ -54,12 +54,18 @@ def maximize(problem: Problem, optimizer: Optimizer) -> tuple[Search, list[float
     parameters = problem.parameters
     steps = _natural_steps(problem)
     start = parameters.values[parameters.free]
-    unset = problem.deviations & [not parameters.entries[i].given for i in parameters.free]
+    unset = parameters.deviations & [not parameters.entries[i].given for i in parameters.free]
     start[unset] = 0.3 * steps[unset]
 
     searches = [_search(problem, optimizer, start)]
     if not searches[0].point.finite:
         refuse_start(problem.design, parameters, searches[0].point)
+    # Few draws can leave a hollow at sd = 0 that hides a higher optimum.
+    x = searches[0].point.x
+    if (collapsed := parameters.deviations & (x <= 0)).any() and not searches[0].trouble:
+        again = _search(problem, optimizer, np.where(collapsed, steps, x))
+        if again.point.finite and again.point.value > searches[0].point.value + _SAME_OPTIMUM:
+            searches = [again._replace(iterations=again.iterations + searches[0].iterations)]
     generator = np.random.default_rng(0)
     for _ in range(optimizer.starts - 1):
         moved = start + steps * generator.normal(size=len(start))
@@ -82,7 +88,7 @@ def _natural_steps(problem: Problem) -> np.ndarray:
 
     A linear utility's identification is checked on the way, where all probabilities are equal.
     """
-    parameters, means = problem.parameters, ~problem.deviations
+    parameters, means = problem.parameters, ~problem.parameters.deviations
     start = parameters.values[parameters.free]
     x = np.zeros_like(start) if problem.linear.all() else start * means
     objective = (*problem.warm_ups, problem.objective)[0]

@@ -50,8 +50,10 @@ def parse(text: str) -> tuple[list[Any], bool]:
 
     import formulaic
 
+    # Inside a call, formulaic would hand a column named `class` to Python as that keyword.
+    safe = re.sub(rf"`({'|'.join(keyword.kwlist)})`(?=[^()]*\))", r"Q('\1')", text)
     try:
-        terms = list(formulaic.Formula(text))
+        terms = list(formulaic.Formula(safe))
     except Exception as error:  # formulaic lets Python's own parsing errors through
         raise SpecificationError(
             f"Cannot read the formula part {text!r}: {first_line(error)} Put odd column names "

@@ -53,6 +53,7 @@ class Entry(NamedTuple):
     free: bool = True
     reported: bool = True  # a base alternative's 0 is not a parameter to the user
     given: bool = False  # the user chose this start, so no default may replace it
+    deviation: bool = False  # a standard deviation, whose sign means nothing
 
 
 class Group(NamedTuple):
@@ -110,6 +111,11 @@ class Parameters:
         return np.array([e.lower for e in free]), np.array([e.upper for e in free])
 
     @property
+    def deviations(self) -> np.ndarray:
+        """Which of the estimated entries are standard deviations."""
+        return np.array([self.entries[i].deviation for i in self.free], bool)
+
+    @property
     def fixed(self) -> dict[str, float]:
         return {e.name: e.value for e in self.entries if e.reported and not e.free}
 
@@ -149,6 +155,8 @@ class Parameters:
             if more or shape:
                 raise SpecificationError(f"{role}[{quote(name)}] must be one number, not an array.")
             old = entries[place]
+            if old.deviation:
+                new = new._replace(value=abs(new.value), deviation=True)
             if new.free:
                 lower = old.lower if new.lower == -math.inf else new.lower
                 upper = old.upper if new.upper == math.inf else new.upper
@@ -267,7 +275,9 @@ def _plain_entries(name: str, declaration: Any) -> tuple[list[Entry], tuple[int,
     entries = [
         Entry(
             f"{name}[{','.join(map(str, at))}]" if at else name,
-            *(float(array[at]) for array in (start, lower, upper)),
+            float(start[at]),
+            float(lower[at]),
+            float(upper[at]),
             free,
         )
         for at in np.ndindex(start.shape)

@@ -5,6 +5,7 @@ and one whose captured values changed does not.
 """
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 _LIBRARIES = tuple(f"{Path(f).parents[up]}/" for f, up in ((jax.__file__, 0), (__file__, 1)))
+_TRACE = jax.make_user_context()
+_TRACE_NUMBERS = itertools.count()
 
 
 class Program:
@@ -22,9 +25,10 @@ class Program:
 
     def __init__(self, function: Callable[..., jax.Array], params: Sequence[Any], *inputs: Any):
         # JAX remembers the traces of functions that it has seen, with the values that they
-        # captured then. A new lambda, and no jit inside, make it run the user's Python again.
-        with jax.disable_jit():
-            self.jaxpr = jax.make_jaxpr(lambda *args: function(*args))(list(params), *inputs)
+        # captured then. A new context makes it run the user's Python again, and without jit
+        # the program comes out flat.
+        with _TRACE(next(_TRACE_NUMBERS)), jax.disable_jit():
+            self.jaxpr = jax.make_jaxpr(function)(list(params), *inputs)
         self.parameter_count = len(params)
         parts = list(_describe(self.jaxpr))
         if any(map(_hides_its_derivative, _equations(self.jaxpr))):
