@@ -77,7 +77,8 @@ def assert_four_choices(fit, se=SE, scale=1.0):
 def assert_same(first, second, rtol=1e-6):
     assert first.converged and second.converged
     assert_allclose(first.se, second.se, rtol=rtol)
-    assert_allclose(first.params / first.se, second.params / first.se, atol=rtol, rtol=rtol)
+    errors = first.se.to_numpy()
+    assert_allclose(first.params / errors, second.params / errors, atol=rtol, rtol=rtol)
     if hasattr(first, "loglik"):
         assert_allclose(first.loglik, second.loglik, rtol=1e-9)
 

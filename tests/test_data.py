@@ -148,7 +148,7 @@ def test_wide_codes_and_constants():
 def test_wide_equals_long():
     frame = simulate(offered=0.7)
     table = frame.pivot(index="id", columns="alt", values="x")
-    table = table.join(table.notna(), rsuffix="_open").join(
+    table = table.join(table.notna().add_suffix("_open")).join(
         frame[frame.chosen].set_index("id")[["alt", "income"]]
     )
     labels = ["a0", "a1", "a2"]

@@ -43,7 +43,9 @@ def test_a_dict_by_alternative(trips):
     def masked(p, x):
         return p.air * x.is_alternative("air") + p.cost * x.cost
 
-    fits = [jc.ConditionalLogit(u, params={"air": 0, "cost": 0}).fit(trips) for u in (utility, masked)]
+    fits = [
+        jc.ConditionalLogit(u, params={"air": 0, "cost": 0}).fit(trips) for u in (utility, masked)
+    ]
     assert_same(*fits)
 
 

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+# Extra constraints on the install, such as PINS='jax==0.10.*'.
+PINS ?=
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/installed
+	$(VENV)/bin/python examples/travel_mode.py
+
+test: $(VENV)/installed
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4
+
+lint: $(VENV)/installed
+	$(VENV)/bin/python -m pip install --quiet --editable '.[lint]'
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+bench: $(VENV)/installed $(PEERS)/installed
+	$(VENV)/bin/python -m benchmarks --peers $(PEERS)/bin/python $(ONLY)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[test]' $(foreach pin,$(PINS),'$(pin)')
+	touch $@
+
+$(PEERS)/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@

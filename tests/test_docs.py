@@ -1,0 +1,24 @@
+"""The examples, and the code in the manual, run as they stand."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if CODE.search(p.read_text())]
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(script, capsys):
+    runpy.run_path(str(script))
+    printed = capsys.readouterr().out
+    assert "estimate" in printed and "FAILED" not in printed
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
+def test_page(page, capsys):
+    exec(compile("\n".join(CODE.findall(page.read_text())), page.name, "exec"), {})
+    assert "FAILED" not in capsys.readouterr().out
