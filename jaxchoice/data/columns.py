@@ -24,6 +24,7 @@ class Labels:
     codes: np.ndarray
     levels: pd.Index
     declared: bool = False  # the user made it categorical, and so chose its levels and order
+    ordered: bool = False  # and said that the order means something
 
     def __getitem__(self, rows: Any) -> Labels:
         return replace(self, codes=self.codes[rows])

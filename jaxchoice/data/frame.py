@@ -102,7 +102,7 @@ def _wrap(native: Any) -> Any:
 def _from_pandas(series: pd.Series) -> Column:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return Labels(series.cat.codes.to_numpy(), series.cat.categories, declared=True)
+        return Labels(series.cat.codes.to_numpy(), dtype.categories, True, dtype.ordered)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return series.to_numpy()
     if dtype.kind in "biu" and not series.hasnans:
@@ -128,6 +128,8 @@ def _from_narwhals(series: Any) -> Column:
     dtype = series.dtype
     if dtype.is_float() or dtype.is_integer():
         return series.to_numpy()
+    if dtype == narwhals.Boolean and not series.null_count():
+        return series.to_numpy()
     if dtype.is_numeric() or dtype == narwhals.Boolean:
         return series.cast(narwhals.Float64).to_numpy()
     if dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum):
@@ -135,4 +137,5 @@ def _from_narwhals(series: Any) -> Column:
     text = series.cast(narwhals.String).fill_null("")
     levels = ["", *dtype.categories] if dtype == narwhals.Enum else text.unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)
-    return Labels(codes.to_numpy(), pd.Index(levels), declared=dtype == narwhals.Enum)
+    is_enum = dtype == narwhals.Enum
+    return Labels(codes.to_numpy(), pd.Index(levels), declared=is_enum, ordered=is_enum)

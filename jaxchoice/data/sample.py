@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ from jaxchoice.data.frame import describe_rows
 from jaxchoice.data.survey import Gap, Survey
 from jaxchoice.errors import DataError, counted, listing, quote, require_option
 
-_CAN_DROP = "Fill them in, or pass missing='drop' to drop their situations."
-_CANNOT_DROP = "Fill them in, or remove their situations from the data."
+_CAN_DROP = "Fill them in, or pass missing='drop' to drop those {noun}s."
+_CANNOT_DROP = "Fill them in, or remove those {noun}s from the data."
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Sample:
     dropped: int  # situations with missing values
     weightless: int  # situations of weight 0
 
-    @property
+    @cached_property
     def total_weights(self) -> np.ndarray:
         return self.frequency * self.weights
 
@@ -44,25 +45,38 @@ class Sample:
         persons = self.survey.persons
         return values[persons.codes] if self.by_person and persons else values
 
-    @property
+    @cached_property
     def nobs(self) -> int:
         return round(self.by_situation(self.frequency).sum())
 
+    @property
+    def unit(self) -> str:
+        return "person" if self.by_person else self.survey.noun
+
+    def describe(self) -> str:
+        size = counted(self.nobs, self.survey.noun)
+        if (persons := self.survey.persons) is None:
+            return size
+        count = round(self.frequency.sum()) if self.by_person else len(persons.levels)
+        return f"{size}, {counted(count, 'person')}"
+
     def notes(self) -> list[str]:
         """What the summary must say about the sample."""
-        notes = []
+        notes, noun = [], self.survey.noun
         if self.dropped:
-            notes.append(f"Dropped {counted(self.dropped, 'situation')} with missing values.")
+            notes.append(f"Dropped {counted(self.dropped, noun)} with missing values.")
         if self.weightless:
-            notes.append(f"Left out {counted(self.weightless, 'situation')} of weight 0.")
+            notes.append(f"Left out {counted(self.weightless, noun)} of weight 0.")
         if self.frequency_column is not None:
             notes.append(f"Frequency weights: {self.frequency_column}.")
         if self.weights_column is not None:
-            notes.append(
-                f"Sampling weights: {self.weights_column}. The log-likelihood uses them as given, "
-                "so it, AIC and BIC are not valid for testing."
-            )
+            notes.append(f"Sampling weights: {self.weights_column}.")
         return notes
+
+    def column(self, name: Hashable) -> Column:
+        """One value for each situation."""
+        complete_situations(self.survey, [name], _CANNOT_DROP)
+        return _per_situation(self.survey, name)
 
     def clusters(self, column: Hashable) -> np.ndarray:
         """Each unit's cluster, numbered from 0."""
@@ -70,8 +84,7 @@ class Sample:
         if column == survey.person_column and survey.persons:
             codes = survey.persons.codes
         else:
-            complete_situations(survey, [column], _CANNOT_DROP)
-            codes = as_labels(_per_situation(survey, column)).codes
+            codes = as_labels(self.column(column)).codes
         return _per_person(survey, codes, column) if self.by_person else codes
 
 
@@ -100,7 +113,7 @@ def select_sample(
     survey = complete_situations(survey, columns, remedy, gaps=survey.gaps)
     if not len(survey):
         raise DataError(
-            "No situation is left: each has a missing value or weight 0. Check the columns "
+            f"No {survey.noun} is left: each has a missing value or weight 0. Check the columns "
             f"{listing([*columns, *given])}."
         )
 
@@ -136,6 +149,7 @@ def complete_situations(
 ) -> Survey:
     """Without a remedy to suggest, drop the situations with missing values. With one, raise."""
     keep = np.ones(len(survey), bool)
+    remedy = remedy and remedy.format(noun=survey.noun)
     for gap in gaps:
         if remedy and gap.situations.any():
             raise DataError(
@@ -146,7 +160,7 @@ def complete_situations(
     for name in columns:
         if (missing := is_missing(survey.table.column(name))) is None:
             continue
-        cells = missing[sets.rows] & sets.available
+        cells = missing[sets.rows] & (sets.rows >= 0)
         if remedy and cells.any():
             source, rows = survey.table.locate(name, sets.rows[cells])
             raise DataError(
@@ -161,7 +175,7 @@ def _read_weights(survey: Survey, name: Hashable) -> np.ndarray:
     values = as_numbers(_per_situation(survey, name), name).astype(float)
     if (negative := values < 0).any():
         raise DataError(
-            f"Column {quote(name)} is negative in {counted(negative.sum(), 'situation')}: "
+            f"Column {quote(name)} is negative in {counted(negative.sum(), survey.noun)}: "
             f"{listing(survey.situations[negative], 5)}. Weights must be 0 or more."
         )
     return values
@@ -170,12 +184,12 @@ def _read_weights(survey: Survey, name: Hashable) -> np.ndarray:
 def _per_situation(survey: Survey, name: Hashable) -> Column:
     column, sets = survey.table.column(name), survey.sets
     values = column.codes if isinstance(column, Labels) else column
-    differs = (values[sets.rows] != values[sets.first_rows][:, None]) & sets.available
+    differs = (values[sets.rows] != values[sets.first_rows][:, None]) & (sets.rows >= 0)
     if differs.any():
         varying = survey.situations[differs.any(axis=1)]
         raise DataError(
-            f"Column {quote(name)} varies within {counted(len(varying), 'situation')}: "
-            f"{listing(varying, 5)}. Give every row of a situation the same value."
+            f"Column {quote(name)} varies within {counted(len(varying), survey.noun)}: "
+            f"{listing(varying, 5)}. Give every row of a {survey.noun} the same value."
         )
     return column[sets.first_rows]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,7 @@ class ChoiceSets:
     rows: np.ndarray  # (situations, slots); -1 where nothing is available
     codes: np.ndarray | None  # (situations, slots)
     chosen: np.ndarray  # (situations,) slots; -1 where the choice is unknown
+    marks: np.ndarray | None = None  # (situations, slots): an outcome in each slot, such as a rank
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,8 +75,9 @@ class ChoiceSets:
         return np.broadcast_to(np.arange(self.width), self.rows.shape)
 
     def take(self, situations: np.ndarray) -> ChoiceSets:
-        codes = None if self.codes is None else self.codes[situations]
-        return ChoiceSets(self.rows[situations], codes, self.chosen[situations])
+        codes, marks = (None if a is None else a[situations] for a in (self.codes, self.marks))
+        rows, chosen = self.rows[situations], self.chosen[situations]
+        return replace(self, rows=rows, codes=codes, chosen=chosen, marks=marks)
 
     def spread(self, values: np.ndarray, alternatives: int, empty: float) -> np.ndarray:
         """Values by slot, as values by alternative."""
@@ -91,9 +93,29 @@ class ChoiceSets:
         if self.codes is None:
             return self
         chosen = np.where(self.chosen < 0, -1, self.codes[np.arange(len(self)), self.chosen])
-        return ChoiceSets(self.spread(self.rows, alternatives, -1), None, chosen)
+        marks = None if self.marks is None else self.spread(self.marks, alternatives, 0)
+        return ChoiceSets(self.spread(self.rows, alternatives, -1), None, chosen, marks)
 
     def renumber(self, new_codes: np.ndarray, alternatives: int) -> ChoiceSets:
         """The same sets, with alternative ``j`` now number ``new_codes[j]`` of a longer list."""
-        moved = ChoiceSets(self.rows, new_codes[self.alternative_codes()], self.chosen)
+        moved = replace(self, codes=new_codes[self.alternative_codes()])
         return moved.unpack(alternatives) if self.codes is None else moved
+
+
+@dataclass(frozen=True)
+class RowSets(ChoiceSets):
+    """One row per observation. The slots are its possible outcomes, which all read that row."""
+
+    outcomes: int = 1
+
+    @property
+    def width(self) -> int:
+        return self.outcomes
+
+    @cached_property
+    def available(self) -> np.ndarray:
+        return np.ones((len(self), self.outcomes), bool)
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        return self.rows[:, 0]

@@ -39,6 +39,7 @@ class Survey:
     person_column: Hashable | None
     has_choice: bool
     gaps: tuple[Gap, ...]
+    noun: str = "situation"  # what messages call one
 
     def __len__(self) -> int:
         return len(self.sets)
@@ -87,7 +88,9 @@ class Survey:
         return replace(self, sets=self.sets.renumber(codes, len(labels)), alternatives=labels)
 
     def describe_cell(self, situation: Any, slot: Any) -> str:
-        where = f"situation {quote(self.situations[situation])}"
+        where = f"{self.noun} {quote(self.situations[situation])}"
+        if self.noun != "situation":
+            return where
         if self.alternatives is None:
             return f"option {slot + 1} of {where}"
         code = self.sets.alternative_codes()[situation, slot]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data.survey import Survey
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.reducer import sweep
 from jaxchoice.errors import DataError, SpecificationError, listing
@@ -20,22 +21,24 @@ def carry_over(fitted: Parameters, theta: np.ndarray, design: Design) -> Paramet
     for old, new in zip(fitted.groups, design.parameters.groups, strict=True):
         carried += entries[old.span]
         carried += [Entry("", free=False, reported=False)] * (new.size - old.size)
-    return replace(design.parameters, entries=(*carried, *entries[fitted.groups[-1].span.stop :]))
+    own = entries[sum(group.size for group in fitted.groups) :]
+    return replace(design.parameters, entries=(*carried, *own))
 
 
-def refuse_new_alternatives(fitted: Design, design: Design) -> None:
+def refuse_new_alternatives(fitted: Design, survey: Survey, needs: tuple[str, ...]) -> None:
     """An alternative that the fit never saw has no constant, and 0 would be a silent guess."""
     own = [
         label
         for label, group in zip(fitted.parameters.labels, fitted.parameters.groups, strict=True)
         if group.per_alternative
     ]
-    if not own or design.survey.alternatives is None:
+    own += needs
+    if not own or survey.alternatives is None:
         return
-    new = design.survey.offered.copy()
+    new = survey.offered.copy()
     new[: len(fitted.survey.offered)] &= ~fitted.survey.offered
     if new.any():
-        labels = [design.survey.alternatives[j] for j in np.flatnonzero(new)]
+        labels = [survey.alternatives[j] for j in np.flatnonzero(new)]
         raise DataError(
             f"The fit never saw the alternatives {listing(labels)}, so it has no {listing(own)} "
             "for them. Correct the labels, mark them unavailable, or fit a model without "
@@ -43,8 +46,8 @@ def refuse_new_alternatives(fitted: Design, design: Design) -> None:
         )
 
 
-def probability_table(design: Design, objective: Objective, theta: np.ndarray) -> pd.DataFrame:
-    """One row per situation, in the user's order, and one column per alternative."""
+def probabilities(design: Design, objective: Objective, theta: np.ndarray) -> np.ndarray:
+    """By situation and slot."""
     survey = design.survey
     values = np.empty((len(survey) + 1, survey.sets.width))  # padding lands in the last line
     done = 0
@@ -59,6 +62,11 @@ def probability_table(design: Design, objective: Objective, theta: np.ndarray) -
             "The utility is not finite for some draws of the random coefficients. Write it so "
             "that it is defined for all their values."
         )
+    return values
+
+
+def probability_table(survey: Survey, values: np.ndarray) -> pd.DataFrame:
+    """One row per situation, in the user's order, and one column per alternative."""
     order = np.argsort(survey.input_position, kind="stable")
     labels = survey.alternatives or range(1, survey.sets.width + 1)
     return pd.DataFrame(

@@ -16,6 +16,7 @@ from jaxchoice.engine.likelihood import ROW_AXES, Likelihood, Shared
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.reducer import Blocks
 from jaxchoice.families.base import Family
+from jaxchoice.families.logit import Logit, log_probabilities
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Utility
 
@@ -28,12 +29,13 @@ _FEW_ENTRIES = 16  # up to here, treating per-alternative parameters apart is no
 class ClosedForm(Likelihood):
     utility: Utility
     family: Family
+    free: tuple[int, ...] = ()  # among the family's own parameters, which follow the utility's
 
     @property
     def diagonal(self) -> tuple[int, ...]:
         groups = self.utility.diagonal
         many = len(self.utility.entries(groups)) > _FEW_ENTRIES
-        return groups if many and self.family.curvature else ()
+        return groups if many and isinstance(self.family, Logit) else ()
 
     @property
     def dense(self) -> tuple[int, ...]:
@@ -42,29 +44,28 @@ class ClosedForm(Likelihood):
 
     @property
     def entries(self) -> np.ndarray:
-        return self.utility.entries(self.dense + self.diagonal)
+        own = self.utility.size + np.array(self.free, np.intp)
+        return np.append(self.utility.entries(self.dense + self.diagonal), own)
 
     def on(self, design: Design, parameters: Parameters, weights: np.ndarray) -> Objective:
         """This likelihood on some data."""
-        width = design.survey.sets.width
+        width = self.utility.program.size
         entries = len(self.entries)
-        cells = width * max(4, len(self.utility.entries(self.dense)) + len(self.diagonal))
+        tangents = len(self.utility.entries(self.dense)) + len(self.diagonal) + len(self.free)
+        cells = width * max(4, tangents)
         # Every chunk adds to the whole Hessian, so it must bring enough work to pay for that.
         rows = min(entries, 256) if self.diagonal else 4 * entries / width
         per_chunk = power_of_two(max(_CHUNK_CELLS / cells / 1.5, rows, 4))
         most = power_of_two(_BLOCK_CELLS / (per_chunk * max(cells, entries)) / 1.5)
         layout = situation_layout(len(design.survey), per_chunk)
-        blocks = Blocks(layout.units, chunk_builder(design, layout, weights), most)
-        return Objective(self, parameters, layout, blocks)
+        build = chunk_builder(design.survey.sets, design.all_columns, layout, weights)
+        return Objective(self, parameters, layout, Blocks(layout.units, build, most))
 
-    def loglik(self, shared: Shared, chunk: Chunk) -> jax.Array:
-        outcome = chunk.rows.available, chunk.chosen
-        values = jax.vmap(self.family.log_likelihood)(self._utilities(shared, chunk), *outcome)
-        return values @ chunk.weights
+    def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
+        return self._apply(self.family.log_likelihood, shared, chunk)
 
     def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
-        utilities = self._utilities(shared, chunk)
-        return (), jnp.exp(jax.vmap(self.family.log_probabilities)(utilities, chunk.rows.available))
+        return (), self._apply(self.family.probabilities, shared, chunk)
 
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         params, weights = self.utility.unpack(shared[0]), chunk.weights
@@ -73,7 +74,8 @@ class ClosedForm(Likelihood):
             return jax.vmap(function, (ROW_AXES,), -2)(chunk.rows)
 
         first = stages.slopes(self.utility, params, over, self.dense, self.diagonal)
-        second = stages.response(self.family, first, chunk.rows.available, chunk.chosen)
+        observed = chunk.rows.available, chunk.chosen, self._outcome(chunk)
+        second = stages.response(self.family, first, *observed, self._own(shared), self.free)
         scores, information = second.scores, second.information(weights)
         if self.diagonal:
             own_scores, cross, own = self._per_alternative(first, second, chunk)
@@ -81,25 +83,36 @@ class ClosedForm(Likelihood):
             information = jnp.block([[information, cross], [cross.T, own]])
         if curved := self.utility.curved:
             groups, residuals = self.dense + self.diagonal, second.residuals * weights[:, None]
-            information -= stages.curvature(self.utility, params, over, groups, curved, residuals)
+            bend = stages.curvature(self.utility, params, over, groups, curved, residuals)
+            information -= jnp.pad(bend, (0, len(self.free)))
         return (second.loglik @ weights, scores @ weights, information), scores
 
-    def _utilities(self, shared: Shared, chunk: Chunk) -> jax.Array:
+    def _apply(self, method: Any, shared: Shared, chunk: Chunk) -> jax.Array:
         params = self.utility.unpack(shared[0])
-        return jax.vmap(partial(self.utility, params), (ROW_AXES,))(chunk.rows)
+        utilities = jax.vmap(partial(self.utility, params), (ROW_AXES,))(chunk.rows)
+        observed = chunk.rows.available, self._outcome(chunk)
+        return jax.vmap(method, (0, 0, 0, None))(utilities, *observed, self._own(shared))
+
+    def _own(self, shared: Shared) -> jax.Array:
+        return shared[0][self.utility.size :]
+
+    def _outcome(self, chunk: Chunk) -> jax.Array:
+        return chunk.marks if self.family.reads_marks else chunk.chosen
 
     def _per_alternative(
         self, first: stages.Slopes, second: stages.Response, chunk: Chunk
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Scores and information of the diagonal groups, without their mostly empty Jacobian."""
-        assert self.family.curvature is not None
+        """Scores and information of the diagonal groups, without their mostly empty Jacobian.
+
+        Whatever was chosen, minus the logit's Hessian in the utilities is diag(P) - P P'.
+        """
         codes, weights = chunk.rows.codes, chunk.weights[:, None]
         slopes = jnp.where(chunk.rows.available, first.diagonal, 0.0)
         groups, size = len(slopes), len(weights)
         count = self.utility.groups[self.diagonal[0]].size
         entries = groups * count
-        spike, factor = jax.vmap(self.family.curvature)(first.utilities, chunk.rows.available)
-        factor = slopes * (factor * jnp.sqrt(weights))[None]
+        shares = jnp.exp(jax.vmap(log_probabilities)(first.utilities, chunk.rows.available))
+        factor = slopes * (shares * jnp.sqrt(weights))[None]
 
         def by_alternative(values: jax.Array) -> jax.Array:
             """Products with each group's slopes, summed over situations."""
@@ -120,7 +133,7 @@ class ClosedForm(Likelihood):
             outer = outer.at[:, codes[:, :, None], :, codes[:, None, :]].add(
                 jnp.einsum("gni,hnj->nijgh", factor, factor)
             )
-        same = by_alternative(slopes * (spike * weights)[None]).swapaxes(1, 2)
+        same = by_alternative(slopes * (shares * weights)[None]).swapaxes(1, 2)
         own = jnp.where(jnp.eye(count, dtype=bool)[None, :, None, :], same[..., None], 0.0) - outer
         cross = -by_alternative(second.bent * weights[None])
         return (

@@ -6,11 +6,14 @@ standard errors. It does not depend on the units of the data or of the parameter
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from jaxchoice.engine.progress import Progress
 
 CONVERGED = 1e-6  # within 0.001 standard errors
 _RIDGE = 1e-14  # keeps rounding in a flat direction from passing for a step
@@ -39,6 +42,20 @@ class Point(NamedTuple):
         """The parameters that are on a bound and pressing against it."""
         lower, upper = bounds
         return ((self.x <= lower) & (self.gradient < 0)) | ((self.x >= upper) & (self.gradient > 0))
+
+
+class Surface(Protocol):
+    """What optimisers climb: a log-likelihood, or minus half a GMM criterion."""
+
+    progress: Progress
+
+    def __call__(self, x: np.ndarray) -> Point: ...
+
+    def slope(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and the gradient alone."""
+
+    def as_function(self) -> Callable[[Any], Any]:
+        """The value as a pure JAX function."""
 
 
 @dataclass

@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxchoice.engine.convergence import CONVERGED, Bounds, Point, Search, local_model
-from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.convergence import CONVERGED, Bounds, Point, Search, Surface, local_model
 
 _GOAL = 1e-4 * CONVERGED
 _PATIENCE = 200  # optax steps between looks at the exact Hessian
 
 
-def bfgs(objective: Objective, point: Point, bounds: Bounds, limit: int) -> Search:
+def bfgs(objective: Surface, point: Point, bounds: Bounds, limit: int) -> Search:
     """SciPy's L-BFGS-B, on parameters scaled by the Hessian, restarted while that helps."""
     iterations = 0
     while not _arrived(point, bounds):
@@ -23,13 +22,13 @@ def bfgs(objective: Objective, point: Point, bounds: Bounds, limit: int) -> Sear
         x, steps = _quasi_newton(objective, point, bounds, iterations, limit)
         trial = objective(x)
         if not (steps and trial.finite and trial.value > point.value):
-            return Search(point, iterations, "the line search could not raise the log-likelihood")
+            return Search(point, iterations, "the line search could not improve the fit")
         point, iterations = trial, iterations + steps
     return Search(point, iterations)
 
 
 def _quasi_newton(
-    objective: Objective, point: Point, bounds: Bounds, done: int, limit: int
+    objective: Surface, point: Point, bounds: Bounds, done: int, limit: int
 ) -> tuple[np.ndarray, int]:
     from scipy.optimize import minimize
 
@@ -75,7 +74,7 @@ def with_optax(optimizer: Any, size: float, linear: np.ndarray) -> Callable[...,
 
     optimizer = optax.with_extra_args_support(optimizer)
 
-    def search(objective: Objective, point: Point, bounds: Bounds, limit: int) -> Search:
+    def search(objective: Surface, point: Point, bounds: Bounds, limit: int) -> Search:
         scale = np.where(linear & (point.scale > 0), point.scale / np.sqrt(size), 1.0)
         function = cache(objective.as_function)  # only optimisers with a line search call it
 
@@ -93,7 +92,7 @@ def with_optax(optimizer: Any, size: float, linear: np.ndarray) -> Callable[...,
             value, gradient = objective.slope(x)
             objective.progress.report(iteration, value)
             if not np.isfinite([value, *gradient]).all():
-                return Search(point, iteration, "the optimiser reached an undefined log-likelihood")
+                return Search(point, iteration, "the optimiser left the model's domain")
             guess = Point(x, value, gradient, point.information)
             if iteration % _PATIENCE == 0 or local_model(guess, bounds).decrement < _GOAL:
                 if not (exact := objective(x)).finite:

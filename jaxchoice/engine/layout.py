@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxchoice.spec.utility import Design, Row
+from jaxchoice.data.sets import ChoiceSets
+from jaxchoice.spec.utility import Row
 
 _SEGMENT_OVERHEAD = 3  # a segment costs about this many situations, however short it is
 _LONGEST_SEGMENT = 32  # keeps a product of logit denominators far from overflow
@@ -24,6 +25,8 @@ class Chunk(NamedTuple):
     weights: Any  # (places,) one place for each unit
     owners: Any  # (segments,) each segment's place, or None if segment i is unit i
     keys: Any  # (segments, ...) for the sampler, or None
+    units: Any  # (places,) -1 for padding
+    marks: Any  # (situations, slots), or None
 
 
 class Layout(NamedTuple):
@@ -94,10 +97,13 @@ def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def chunk_builder(
-    design: Design, layout: Layout, weights: np.ndarray, keys: np.ndarray | None = None
+    sets: ChoiceSets,
+    values: Sequence[np.ndarray],
+    layout: Layout,
+    weights: np.ndarray,
+    keys: np.ndarray | None = None,
 ) -> Callable[[slice, int], Chunk]:
     """The one copy of the user's columns is made here, a block at a time."""
-    sets = design.survey.sets
     filled, offered = sets.filled_rows, sets.available
 
     def build(span: slice, capacity: int) -> Chunk:
@@ -105,9 +111,12 @@ def chunk_builder(
         owners = None if layout.owners is None else layout.owners[span]
         source = np.maximum(situations, 0)
         rows = filled.take(source, axis=0).astype(np.intp)
-        columns = _aligned((capacity, len(design.columns), *rows.shape[1:]), np.dtype(float))
-        for i, column in enumerate(design.columns):
-            columns[: len(rows), i] = column[rows]
+        columns = _aligned((capacity, len(values), *rows.shape[1:]), np.dtype(float))
+        first = rows.flat[0]
+        in_order = (np.diff(rows.ravel()) == 1).all()  # a slice is much faster than a gather
+        for i, column in enumerate(values):
+            part = column[first : first + rows.size] if in_order else column[rows]
+            columns[: len(rows), i] = part.reshape(rows.shape)
 
         def pad(values: np.ndarray) -> np.ndarray:
             result = _aligned((capacity, *values.shape[1:]), values.dtype)
@@ -126,6 +135,8 @@ def chunk_builder(
             np.where(units < 0, 0.0, weights[units]),
             owners,
             None if keys is None else keys[by_segment],
+            units,
+            None if sets.marks is None else sets.marks[source],
         )
         chunk = jax.tree.map(pad, chunk)
         return chunk._replace(rows=chunk.rows._replace(columns=columns))

@@ -25,8 +25,8 @@ class Likelihood(ABC):
         """The places in the flat vector of the derivatives, in the order that they come."""
 
     @abstractmethod
-    def loglik(self, shared: Shared, chunk: Chunk) -> jax.Array:
-        """The weighted log-likelihood in its plain form, for autodiff of the whole."""
+    def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
+        """Each unit's log-likelihood in its plain form, for autodiff of the whole."""
 
     @abstractmethod
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
@@ -36,8 +36,18 @@ class Likelihood(ABC):
     def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         """Nothing to sum, and the probabilities by situation and slot."""
 
+    def loglik(self, shared: Shared, chunk: Chunk) -> jax.Array:
+        return self.contributions(shared, chunk) @ chunk.weights
+
     def slope(self, shared: Shared, chunk: Chunk) -> tuple[Any, None]:
         """The weighted value and gradient alone, for first-order optimisers."""
         theta, tables = shared
         value, gradient = jax.value_and_grad(lambda t: self.loglik((t, tables), chunk))(theta)
         return (value, gradient[self.entries]), None
+
+
+def by_unit(values: jax.Array, chunk: Chunk) -> jax.Array:
+    """Add up the segments of each unit."""
+    if chunk.owners is None:
+        return values
+    return jax.ops.segment_sum(values, chunk.owners, len(chunk.weights), mode="promise_in_bounds")

@@ -17,12 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.engine.layout import Chunk, chunk_builder, panel_layout, power_of_two, segment_length
-from jaxchoice.engine.likelihood import Likelihood, Shared
+from jaxchoice.engine.likelihood import Likelihood, Shared, by_unit
 from jaxchoice.engine.mixture_general import GeneralStage
 from jaxchoice.engine.mixture_linear import LinearStage
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.reducer import Blocks
-from jaxchoice.families.logit import LOGIT
+from jaxchoice.families.logit import log_probabilities
 from jaxchoice.spec.draws import Sampler, normal_quantile
 from jaxchoice.spec.mixing import MixedUtility
 from jaxchoice.spec.parameters import Parameters
@@ -81,34 +81,37 @@ class Mixture(Likelihood):
         batch_size = min(128 if longest <= 2048 else 32, power_of_two(draws))
         layout = panel_layout(lengths, length, power_of_two(_CHUNK_CELLS / (cells * batch_size)))
         most = power_of_two(_BLOCK_CELLS / (layout.units.shape[1] * cells * draws))
-        blocks = Blocks(layout.units, chunk_builder(design, layout, weights, keys), most)
+        build = chunk_builder(design.survey.sets, design.all_columns, layout, weights, keys)
+        blocks = Blocks(layout.units, build, most)
         tables = Draws.plain(self.sampler, len(self.mixed.random), draws, batch_size)
         return Objective(self, parameters, layout, blocks, tables)
 
-    def loglik(self, shared: Shared, chunk: Chunk) -> jax.Array:
+    def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
         theta, draws = shared
         stage = GeneralStage(self.mixed, theta, chunk)
 
         @jax.checkpoint  # or reverse mode would store every draw
         def add(total: jax.Array, batch: jax.Array) -> tuple[jax.Array, None]:
-            values = _by_unit(stage.loglik(self._normals(draws, chunk, batch)), chunk)
+            values = by_unit(stage.loglik(self._normals(draws, chunk, batch)), chunk)
             values += jnp.asarray(draws.log_weights)[batch][None]
             return jnp.logaddexp(total, jax.nn.logsumexp(values, axis=1)), None
 
         start = jnp.full(chunk.weights.shape, np.finfo(float).min)
-        return jax.lax.scan(add, start, jnp.arange(len(draws.log_weights)))[0] @ chunk.weights
+        return jax.lax.scan(add, start, jnp.arange(len(draws.log_weights)))[0]
 
     def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         theta, draws = shared
         stage = GeneralStage(self.mixed, theta, chunk)
         available = chunk.rows.available
-        by_draw = jax.vmap(jax.vmap(LOGIT.log_probabilities, (0, None)))
+        by_draw = jax.vmap(jax.vmap(log_probabilities, (0, None)))
 
+        @jax.checkpoint
         def add(batch: jax.Array, total: jax.Array) -> jax.Array:
             values = by_draw(stage.utilities(self._normals(draws, chunk, batch)), available)
-            return total + jnp.exp(values + draws.log_weights[batch][None, :, None]).sum(axis=1)
+            values += jnp.asarray(draws.log_weights)[batch][None, :, None]
+            return total + jnp.exp(values).sum(axis=1)
 
-        return (), jax.lax.fori_loop(np.uint32(0), draws.batches, add, jnp.zeros(available.shape))
+        return (), jax.lax.fori_loop(0, len(draws.log_weights), add, jnp.zeros(available.shape))
 
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         theta, draws = shared
@@ -117,11 +120,11 @@ class Mixture(Likelihood):
         @jax.jit
         def terms(batch: jax.Array, peak: jax.Array) -> Any:
             loglik, scores, moments = stage.derivatives(self._normals(draws, chunk, batch))
-            loglik = _by_unit(loglik, chunk) + draws.log_weights[batch][None]
+            loglik = by_unit(loglik, chunk) + draws.log_weights[batch][None]
             peak = jnp.maximum(peak, loglik.max(axis=1))
             weights = jnp.exp(loglik - peak[:, None])
             # With a line of ones, one product gives the mass, the mean and the second moment.
-            scores = jnp.concatenate([jnp.ones_like(weights)[:, None], _by_unit(scores, chunk)], 1)
+            scores = jnp.concatenate([jnp.ones_like(weights)[:, None], by_unit(scores, chunk)], 1)
             products = jnp.einsum("upr,uqr->upq", scores * weights[:, None], scores)
             return peak, products, moments(_by_segment(weights, chunk))
 
@@ -151,12 +154,6 @@ class Mixture(Likelihood):
         """Shape (segments, dimensions, draws)."""
         size = draws.log_weights.shape[1]
         return normal_quantile(self.sampler.uniforms(draws.points, chunk.keys, batch, size))
-
-
-def _by_unit(values: jax.Array, chunk: Chunk) -> jax.Array:
-    if chunk.owners is None:
-        return values
-    return jax.ops.segment_sum(values, chunk.owners, len(chunk.weights), mode="promise_in_bounds")
 
 
 def _by_segment(values: jax.Array, chunk: Chunk) -> jax.Array:

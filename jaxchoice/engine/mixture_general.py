@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxchoice.engine import stages
 from jaxchoice.engine.layout import Chunk
 from jaxchoice.engine.likelihood import ROW_AXES
-from jaxchoice.families.logit import LOGIT
+from jaxchoice.families.logit import Logit
 from jaxchoice.spec.mixing import MixedUtility
 from jaxchoice.spec.utility import Row
 
@@ -39,7 +39,7 @@ class GeneralStage:
     def loglik(self, z: jax.Array) -> jax.Array:
         """Shape (segments, draws)."""
         available = self.rows.available.reshape(self.real.size, -1)
-        by_draw = jax.vmap(jax.vmap(LOGIT.log_likelihood, (0, None, None)))
+        by_draw = jax.vmap(jax.vmap(partial(Logit().log_likelihood, own=None), (0, None, None)))
         values = by_draw(self.utilities(z), available, self.chosen.ravel())
         return jnp.where(self.real[..., None], values.reshape(*self.real.shape, -1), 0.0).sum(1)
 
@@ -68,7 +68,7 @@ class GeneralStage:
     def _response(self, rows: Row, chosen: jax.Array, z: jax.Array) -> stages.Response:
         first = stages.slopes(self.mixed, self.params, partial(_over, rows, z), self.mixed.varying)
         available, chosen = (jnp.repeat(a, z.shape[-1], axis=0) for a in (rows.available, chosen))
-        return stages.response(LOGIT, first, available, chosen)
+        return stages.response(Logit(), first, available, chosen, chosen)
 
     def _information(
         self, rows: Row, z: jax.Array, response: stages.Response, weights: jax.Array

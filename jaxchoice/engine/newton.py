@@ -12,16 +12,16 @@ from jaxchoice.engine.convergence import (
     Point,
     Quadratic,
     Search,
+    Surface,
     local_model,
     precision_goal,
 )
-from jaxchoice.engine.objective import Objective
 
 _MEMORY = 0.5  # a scale may halve per step, so that one passing through 0 allows no huge step
 
 
 def newton(
-    objective: Objective, point: Point, bounds: Bounds, limit: int, goal: float | None = None
+    objective: Surface, point: Point, bounds: Bounds, limit: int, goal: float | None = None
 ) -> Search:
     """Maximise from a finite point, until the decrement is below ``goal``."""
     scale, radius, previous = point.scale, 3 * math.sqrt(1 + abs(point.value)), np.inf
@@ -45,13 +45,13 @@ def newton(
             steps = np.where(scale > 0, scale, 1.0)
             better, radius = _step(objective, point, bounds, steps, idle, radius)
         if better is None:
-            return Search(point, iteration, "no step could raise the log-likelihood")
+            return Search(point, iteration, "no step could improve the fit")
         point, previous = better, decrement
     return Search(point, limit, f"the limit of {limit:,} on iterations was reached")
 
 
 def _step(
-    objective: Objective,
+    objective: Surface,
     point: Point,
     bounds: Bounds,
     scale: np.ndarray,
@@ -131,7 +131,7 @@ def _gain(point: Point, step: np.ndarray) -> float:
     return float(step @ point.gradient - step @ point.information @ step / 2)
 
 
-def _leave_bound(objective: Objective, point: Point, bounds: Bounds) -> Point | None:
+def _leave_bound(objective: Surface, point: Point, bounds: Bounds) -> Point | None:
     """A slight slope can pin a parameter in a hollow beside higher ground, as at sd = 0."""
     bend = -np.diag(point.information)
     for i in np.flatnonzero(point.pinned(bounds) & (bend > 0)):

@@ -62,9 +62,8 @@ class Objective:
         """Units and their unweighted scores (parameters, units), a block at a time."""
         known = self._last[1] if self._last and np.array_equal(self._last[0].x, x) else []
         for result in known or self._sweep(self.likelihood.derivatives, x):
-            scores = result.per_unit.swapaxes(0, 1)[self._free].reshape(len(x), -1)
-            real = result.units.ravel() >= 0
-            yield result.units.ravel()[real], scores if real.all() else scores[:, real]
+            units, scores = result.by_unit()
+            yield units, scores[self._free]
 
     def _sweep(self, kernel: Any, x: np.ndarray) -> Iterator[Result]:
         shared = self.parameters.expand(x), self.tables
@@ -72,19 +71,8 @@ class Objective:
 
     def as_function(self, factor: float = 1.0) -> Callable[[Any], jax.Array]:
         """The same value as a pure JAX function, which users can differentiate."""
-        likelihood, parameters, edges = self.likelihood, self.parameters, self.blocks.edges
-        blocks = [block.result() for block in self.blocks.arrays]
-        chunks = jax.tree.map(
-            lambda *parts: np.concatenate(
-                [
-                    np.asarray(part)[:count]
-                    for part, count in zip(parts, np.diff(edges), strict=True)
-                ]
-            ),
-            *blocks,
-        )
-        with jax.ensure_compile_time_eval():
-            arrays = jax.device_put((self.tables, chunks))
+        likelihood, parameters = self.likelihood, self.parameters
+        arrays = self.tables, self.blocks.joined()
 
         @jax.jit
         def summed(x: jax.Array, tables: Any, chunks: Any) -> jax.Array:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 _DELAY = 1.5  # seconds; quick fits show nothing unless asked to
@@ -13,23 +14,26 @@ Item = TypeVar("Item")
 class Progress:
     """Shows the iteration, the log-likelihood, and how far the current pass over the data is."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str = "log-likelihood", factor: float = 1.0) -> None:
+        self._label, self._factor = label, factor
         self._due = float("inf")
         self._bar: Any = None
         self._text = "Starting"
 
-    def start(self, show: bool | None) -> None:
+    @contextmanager
+    def shown(self, show: bool | None) -> Iterator[None]:
         watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         if show or (show is None and watched):
             self._due = time.monotonic() + (0 if show else _DELAY)
-
-    def stop(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        self._due, self._bar = float("inf"), None
+        try:
+            yield
+        finally:
+            if self._bar is not None:
+                self._bar.close()
+            self._due, self._bar = float("inf"), None
 
     def report(self, iteration: int, value: float) -> None:
-        self._text = f"Iteration {iteration}, log-likelihood {value:,.3f}"
+        self._text = f"Iteration {iteration}, {self._label} {self._factor * value:,.3f}"
 
     def track(self, items: Iterable[Item], count: int) -> Iterator[Item]:
         for done, item in enumerate(items, 1):

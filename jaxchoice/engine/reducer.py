@@ -65,6 +65,16 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.arrays)
 
+    def joined(self) -> Any:
+        """All chunks in one set of arrays, for functions that users trace."""
+        counts = np.diff(self.edges)
+
+        def join(*parts: Any) -> np.ndarray:
+            return np.concatenate([np.asarray(a)[:n] for a, n in zip(parts, counts, strict=True)])
+
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(jax.tree.map(join, *(block.result() for block in self.arrays)))
+
 
 class Result(NamedTuple):
     """What one block gave."""
@@ -72,6 +82,12 @@ class Result(NamedTuple):
     terms: Any
     per_unit: Any  # the kernel's values, stacked by chunk
     units: np.ndarray  # (chunks, places), with -1 for padding
+
+    def by_unit(self) -> tuple[np.ndarray, np.ndarray]:
+        """The real units, and their values with the units along the last axis."""
+        values = self.per_unit.swapaxes(0, 1).reshape(-1, self.units.size)
+        real = self.units.ravel() >= 0
+        return self.units.ravel()[real], values if real.all() else values[:, real]
 
 
 def sweep(kernel: Kernel, blocks: Blocks, shared: Any, share: float = 1.0) -> Iterator[Result]:
@@ -102,6 +118,12 @@ def sweep(kernel: Kernel, blocks: Blocks, shared: Any, share: float = 1.0) -> It
     finally:
         for future in pending:
             future.cancel()
+
+
+def warm_up_share(units: int, parameters: int) -> float:
+    """The share of a large data set on which to take the early steps."""
+    share = max(1 / 16, max(4000, 100 * parameters) / units)
+    return share if share <= 1 / 4 else 1.0
 
 
 def total(results: Iterable[Result]) -> Any:

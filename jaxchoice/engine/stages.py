@@ -81,26 +81,65 @@ class Response(NamedTuple):
     residuals: jax.Array  # (rows, slots)
     jacobian: jax.Array  # (entries, rows, slots)
     bent: jax.Array  # the Hessian in the utilities, times the Jacobian
+    own: Any = None  # in the family's parameters: scores, and second derivatives across and within
 
     @property
     def scores(self) -> jax.Array:
-        return (self.jacobian * self.residuals).sum(axis=-1)
+        scores = (self.jacobian * self.residuals).sum(axis=-1)
+        return scores if self.own is None else jnp.concatenate([scores, self.own[0].T])
 
     def information(self, weights: jax.Array) -> jax.Array:
-        flat = len(self.jacobian), self.residuals.size
-        return -self.jacobian.reshape(flat) @ (self.bent * weights[None, :, None]).reshape(flat).T
+        def flat(values: jax.Array) -> jax.Array:
+            return values.reshape(len(values), self.residuals.size)
+
+        if self.own is None:
+            return -flat(self.jacobian) @ flat(self.bent * weights[None, :, None]).T
+        _, across, within = self.own
+        bent = jnp.concatenate([self.bent, across]) * weights[None, :, None]
+        top = flat(self.jacobian) @ flat(bent).T
+        corner = (within * weights[None, :, None]).sum(axis=1)
+        return -jnp.block([[top], [top[:, len(top) :].T, corner]])
 
 
-def response(family: Family, first: Slopes, available: jax.Array, chosen: jax.Array) -> Response:
-    def summed(utilities: jax.Array) -> tuple[jax.Array, jax.Array]:
-        loglik = jax.vmap(family.log_likelihood)(utilities, available, chosen)
+def response(
+    family: Family,
+    first: Slopes,
+    available: jax.Array,
+    chosen: jax.Array,
+    outcome: jax.Array,
+    own: Any = None,
+    free: tuple[int, ...] = (),
+) -> Response:
+    """``free`` lists those of the family's ``own`` parameters that need derivatives."""
+    utilities, jacobian = first.utilities, first.dense
+    if family.differences_only:
+        jacobian = relative_to_chosen(jacobian, available, chosen)
+
+    def one(utility: jax.Array, moved: Any, available: jax.Array, outcome: jax.Array) -> jax.Array:
+        if free:
+            moved = jnp.stack([moved[free.index(i)] if i in free else v for i, v in enumerate(own)])
+        return family.log_likelihood(utility, available, outcome, moved if free else own)
+
+    def summed(utilities: jax.Array, moved: Any) -> tuple[jax.Array, jax.Array]:
+        loglik = jax.vmap(one)(utilities, moved, available, outcome)
         return loglik.sum(), loglik
 
-    residuals, bend, loglik = jax.linearize(
-        jax.grad(summed, has_aux=True), first.utilities, has_aux=True
+    # Each row gets its own copy of the family's parameters, and so its own scores.
+    rows, slots = utilities.shape
+    copies = jnp.broadcast_to(own[np.array(free)], (rows, len(free))) if free else None
+    (residuals, own_scores), bend, loglik = jax.linearize(
+        jax.grad(summed, (0, 1), has_aux=True), utilities, copies, has_aux=True
     )
-    jacobian = relative_to_chosen(first.dense, available, chosen)
-    return Response(loglik, residuals, jacobian, jax.vmap(bend)(jacobian))
+    # With a single index, one second derivative serves every parameter.
+    tangents = jnp.ones((1, rows, 1)) if slots == 1 else jacobian
+    count, turns = len(tangents), None
+    if free:
+        tangents = jnp.concatenate([tangents, jnp.zeros((len(free), rows, slots))])
+        turns = jnp.eye(len(tangents), len(free), -count)[:, None].repeat(rows, axis=1)
+    across, within = jax.vmap(bend)(tangents, turns)
+    bent = across[:count] * jacobian if slots == 1 else across[:count]
+    more = (own_scores, across[count:], within[count:]) if free else None
+    return Response(loglik, residuals, jacobian, bent, more)
 
 
 def curvature(

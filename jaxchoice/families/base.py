@@ -1,25 +1,41 @@
 """What the engine needs to know of a family."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
 
-class Family(NamedTuple):
-    """Functions of one situation's utilities and availability."""
+@dataclass(frozen=True)
+class Family:
+    """Functions of one situation's utilities and availability, and the family's ``own`` parameters.
 
-    log_probabilities: Callable[[jax.Array, jax.Array], jax.Array]
+    A family is immutable and equal by value, as it keys compiled code.
+    """
 
-    # Optional: vectors d and f such that minus the Hessian of a log-probability in the utilities
-    # is diag(d) - f f'. It keeps hundreds of alternative-specific parameters cheap.
-    curvature: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    differences_only: ClassVar[bool] = False  # a shift of all utilities changes nothing
+    concave: ClassVar[bool] = False  # in its own parameters too
+    reads_marks: ClassVar[bool] = False  # its outcome has a value in each slot
+
+    def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
+        raise NotImplementedError
 
     def log_likelihood(
-        self, utility: jax.Array, available: jax.Array, chosen: jax.Array
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
     ) -> jax.Array:
-        # Indexing would turn into a slow scatter in the derivative, and a one-hot product would
-        # give 0 * -inf for unavailable alternatives.
-        is_chosen = jnp.arange(len(utility), dtype=chosen.dtype) == chosen
-        return jnp.where(is_chosen, self.log_probabilities(utility, available), 0.0).sum()
+        return pick(self.log_probabilities(utility, available, own), outcome)
+
+    def probabilities(
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
+    ) -> jax.Array:
+        return jnp.exp(self.log_probabilities(utility, available, own))
+
+
+def pick(values: jax.Array, index: jax.Array) -> jax.Array:
+    """``values[index]``, or 0 if there is none.
+
+    Indexing would turn into a slow scatter in the derivative, and a one-hot product would give
+    0 * -inf for unavailable alternatives.
+    """
+    return jnp.where(jnp.arange(len(values), dtype=index.dtype) == index, values, 0.0).sum()

@@ -1,5 +1,7 @@
 """The logit."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -16,10 +18,8 @@ def log_probabilities(utility: jax.Array, available: jax.Array) -> jax.Array:
     return jax.nn.log_softmax(jnp.where(available, utility, -jnp.inf))
 
 
-def curvature(utility: jax.Array, available: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Whatever was chosen, minus the Hessian is diag(P) - P P'."""
-    probabilities = jnp.exp(log_probabilities(utility, available))
-    return probabilities, probabilities
+class Logit(Family):
+    differences_only = True
 
-
-LOGIT = Family(log_probabilities, curvature)
+    def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
+        return log_probabilities(utility, available)

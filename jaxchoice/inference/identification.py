@@ -7,34 +7,51 @@ import numpy as np
 from jaxchoice.engine.convergence import Point, Quadratic
 from jaxchoice.engine.objective import Objective
 from jaxchoice.errors import IdentificationError, listing
-from jaxchoice.inference.covariance import outer_product
+from jaxchoice.inference.dependence import outer_product
 
 _SINGULAR = 1e-12  # as an eigenvalue of the information scaled to a unit diagonal
 _QUIET = 1e-3  # the variance of the scores over the information, which should be near 1
 
+# By the data's unit: why a variable can be idle, where terms can be dependent, and a hint.
+_WORDING = {
+    "situation": (
+        "No variation within situations for {}: it moves all the utilities equally, or not at all, "
+        "and only their differences matter. Remove it, or give a trait of the chooser one "
+        "coefficient per alternative (the second part of a formula, or jc.PerAlternative).",
+        " within situations",
+        "Parameters by alternative need a base, and a trait with a huge mean needs centring.",
+    ),
+    "person": (
+        "No variation within persons whose outcome changes for {}: the fixed effects absorb it, "
+        "so it carries no information. Remove it, or interact it with something that varies.",
+        " within persons",
+        "Variables that move in step, such as age and year, cannot be told apart.",
+    ),
+    "row": (
+        "Nothing in the data depends on {}: its term is 0 in every row. Remove it.",
+        "",
+        "A constant column or a full set of dummies repeats the intercept or the cuts, and a "
+        "variable with a huge mean needs centring.",
+    ),
+}
 
-def check_linear(information: np.ndarray, names: list[str]) -> None:
+
+def check_linear(information: np.ndarray, names: list[str], noun: str) -> None:
     """Raise if a linear utility's information, taken where no probability is 0, is singular."""
-    labels = np.array(names, object)
-    if (idle := np.diag(information) <= 0).any():
-        raise IdentificationError(
-            f"No variation within situations for {listing(labels[idle])}: it moves all the "
-            "utilities equally, or not at all, and only their differences matter. Remove it, or "
-            "give a trait of the chooser one coefficient per alternative (the second part of a "
-            "formula, or jc.PerAlternative)."
-        )
+    labels, (why_idle, where, hint) = np.array(names, object), _WORDING[noun]
+    if (idle := np.diag(information) == 0).any():
+        raise IdentificationError(why_idle.format(listing(labels[idle])))
     values, vectors, _ = _spectrum(information)
-    null = vectors[:, values < _SINGULAR]
+    null = vectors[:, abs(values) < _SINGULAR]
     if null.size:
         raise IdentificationError(
             f"The terms of {listing(labels[(null**2).sum(axis=1) > 1e-9], 20)} are linearly "
-            f"dependent within situations. Remove or fix {null.shape[1]} of them. Parameters by "
-            "alternative need a base, and a trait with a huge mean needs centring."
+            f"dependent{where}. Remove or fix {null.shape[1]} of them. {hint}"
         )
 
 
 def is_singular(information: np.ndarray) -> bool:
-    return bool(_spectrum(information)[0][0] < _SINGULAR)
+    return bool(abs(_spectrum(information)[0]).min() < _SINGULAR)
 
 
 @dataclass(frozen=True)

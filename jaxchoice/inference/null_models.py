@@ -6,7 +6,8 @@ import numpy as np
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.closed_form import ClosedForm
 from jaxchoice.engine.newton import newton
-from jaxchoice.families.logit import LOGIT
+from jaxchoice.families.base import Family
+from jaxchoice.families.logit import Logit
 from jaxchoice.spec.formula import UtilityFormula
 
 
@@ -15,14 +16,20 @@ def equal_shares(sample: Sample) -> float:
     return float(-weights @ np.log(np.count_nonzero(sample.survey.sets.available, axis=1)))
 
 
-def constants_only(sample: Sample) -> float:
+def constants_only(sample: Sample, family: Family) -> float:
     """When choice sets differ this has no closed form, so it is fitted."""
     if sample.survey.alternatives is None:
         return equal_shares(sample)
+    if sample.survey.sets.complete and sample.survey.sets.codes is None and not family.reads_marks:
+        counts = np.bincount(sample.survey.sets.chosen, sample.by_situation(sample.total_weights))
+        counts = counts[counts > 0]
+        return float(counts @ np.log(counts / counts.sum())) * sample.weight_scale
     with jax.enable_x64(True):
         design = UtilityFormula.parse("1", None).design(sample.survey)
         parameters = design.parameters
-        likelihood = ClosedForm(design.utility(parameters.free), LOGIT)
+        likelihood = ClosedForm(
+            design.utility(parameters.free), family if family.reads_marks else Logit()
+        )
         objective = likelihood.on(design, parameters, sample.by_situation(sample.total_weights))
         start = objective(np.zeros(len(parameters.free)))
         return newton(objective, start, parameters.bounds, 200).point.value * sample.weight_scale

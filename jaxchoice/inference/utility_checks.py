@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from jaxchoice.data.sets import RowSets
 from jaxchoice.engine.compiler import compiled
 from jaxchoice.engine.convergence import Point
 from jaxchoice.engine.layout import power_of_two
@@ -15,6 +16,11 @@ from jaxchoice.spec.utility import Design, Row, Utility
 
 _CELLS = 2**16  # looked at in one go
 
+UNDEFINED_VALUE = (
+    "Look for a log, root or power of 0 or less, or a division by 0. Shift the column, as in "
+    "jnp.log1p(x.cost), use jc.boxcox, or start the parameter elsewhere."
+)
+
 
 def refuse_undefined(design: Design, theta: np.ndarray, when: str) -> None:
     """Raise if the utility of an available alternative is NaN or infinite."""
@@ -24,28 +30,39 @@ def refuse_undefined(design: Design, theta: np.ndarray, when: str) -> None:
         situations = np.minimum(start + np.arange(step), len(survey) - 1)
         rows = _rows(design, situations)
         values = _utilities(design, theta, rows)
-        for i, slot in np.argwhere(~np.isfinite(values) & rows.available)[:1]:
-            cells = zip(design.column_names, rows.columns[:, i, slot], strict=True)
+        one_row = isinstance(survey.sets, RowSets)
+        for i, slot in np.argwhere(~np.isfinite(values) & (one_row or rows.available))[:1]:
+            cells = zip(
+                design.column_names, rows.columns[:, i, 0 if one_row else slot], strict=True
+            )
             shown = ", ".join(f"{name} = {value:g}" for name, value in list(cells)[:12])
             raise SpecificationError(
-                f"The utility is {values[i, slot]} {when}, for "
-                f"{survey.describe_cell(situations[i], slot)} ({shown}; {_values(design, theta)}). "
-                "Look for a log, root or power of 0 or less, or a division by 0. Shift the "
-                "column, as in jnp.log1p(x.cost), use jc.boxcox, or start the parameter elsewhere."
+                f"The {design.role} is {values[i, slot]} {when}, for "
+                f"{survey.describe_cell(situations[i], slot)} ({shown}; "
+                f"{design.parameters.describe(theta)}). {UNDEFINED_VALUE}"
             )
 
 
 def refuse_start(design: Design, parameters: Parameters, point: Point) -> None:
     """Explain why the log-likelihood or its derivatives are not finite at the start."""
     refuse_undefined(design, parameters.expand(point.x), "at the starting values")
+    if not np.isfinite(point.value):
+        raise SpecificationError(
+            "Some observed outcomes have no positive probability at the starting values "
+            f"({parameters.describe(parameters.expand(point.x))}). Start elsewhere."
+        )
+    refuse_derivatives(design.role, parameters, point)
+
+
+def refuse_derivatives(role: str, parameters: Parameters, point: Point) -> None:
     bad = ~np.isfinite(point.gradient)
     if not bad.any():
         bad = ~np.isfinite(np.diag(point.information))
     names = np.array(parameters.names, object)
     raise SpecificationError(
-        f"The derivative of the utility in {listing(names[bad] if bad.any() else names)} is not "
-        f"finite at the starting values ({_values(design, parameters.expand(point.x))}). Look for "
-        "a root or power of 0, or a jnp.where whose unused branch is NaN: make that branch's "
+        f"The derivative of the {role} in {listing(names[bad] if bad.any() else names)} is not "
+        f"finite at the starting values ({parameters.describe(parameters.expand(point.x))}). Look "
+        "for a root or power of 0, or a jnp.where whose unused branch is NaN: make that branch's "
         "input safe too. Otherwise start the parameter elsewhere."
     )
 
@@ -54,7 +71,7 @@ def refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
     """Empty slots hold borrowed rows, which must not reach the utility of an available one."""
     sets = design.survey.sets
     utility = design.utility(np.array([], int))
-    if sets.complete or not utility.reads_other_alternatives(len(design.columns)):
+    if sets.complete or not utility.reads_other_alternatives:
         return
     ragged = np.flatnonzero(~sets.available.all(axis=1))
     # A sample spread over the data, and a case of each alternative being unavailable.
@@ -95,8 +112,3 @@ def _evaluate(utility: Utility, theta: jax.Array, rows: Row) -> jax.Array:
 def _utilities(design: Design, theta: np.ndarray, rows: Row) -> np.ndarray:
     utility = design.utility(np.array([], int))
     return np.asarray(compiled(_evaluate, (utility,), theta, rows)(theta, rows))
-
-
-def _values(design: Design, theta: np.ndarray) -> str:
-    pairs = list(design.parameters.places.items())[:12]
-    return ", ".join(f"{name} = {theta[place]:g}" for name, place in pairs)

@@ -1,11 +1,7 @@
 """The conditional logit."""
 
-from jaxchoice.data.sample import Sample
-from jaxchoice.engine.closed_form import ClosedForm
-from jaxchoice.families.logit import LOGIT
+from jaxchoice.families.logit import Logit
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.problem import Problem, warm_up_share
-from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design
 
 
@@ -27,9 +23,5 @@ class ConditionalLogit(ChoiceModel):
 
     title = "Conditional logit"
 
-    def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
-        utility = design.utility(parameters.free)
-        objective = ClosedForm(utility, LOGIT).on(design, parameters, sample.total_weights)
-        share = warm_up_share(len(design.survey), len(parameters.free))
-        warm_ups = (objective.rough(share),) if share < 1 else ()
-        return Problem(sample, design, utility, objective, warm_ups)
+    def _family(self, design: Design) -> Logit:
+        return Logit()

@@ -1,76 +1,65 @@
-"""The result of a fit."""
+"""What the result of every fit has."""
 
 from __future__ import annotations
 
 import copy
-import math
 import warnings
-from collections.abc import Hashable
-from functools import cached_property
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.choice_data import ChoiceData
-from jaxchoice.engine.convergence import Search
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine.optimizer import agreement
 from jaxchoice.errors import EstimationWarning, counted, listing
-from jaxchoice.inference import covariance
-from jaxchoice.inference.diagnosis import diagnose
+from jaxchoice.inference.covariance import Covariance
+from jaxchoice.inference.dependence import Recipe
+from jaxchoice.inference.diagnosis import Diagnosis
 from jaxchoice.inference.intervals import interval_table
-from jaxchoice.inference.null_models import constants_only, equal_shares
-from jaxchoice.models.problem import Problem
-from jaxchoice.models.search import Optimizer, agreement
 from jaxchoice.report.summary import Summary
+from jaxchoice.spec.parameters import Parameters
 
 
-class Model(Protocol):
-    title: str
+@dataclass(frozen=True)
+class Solution:
+    """Where a search ended, and the verdict on it."""
 
-    def _predict(
-        self, fitted: Problem, estimates: Any, data: ChoiceData | None
-    ) -> pd.DataFrame: ...
+    parameters: Parameters
+    estimates: np.ndarray
+    diagnosis: Diagnosis
+    iterations: int
+    optimizer: str | None  # None: a closed form
+    reached: Sequence[float] = ()  # by each start, on the scale of a log-likelihood
 
 
-class Fit:
+class Fit(ABC):
     """Estimates, their uncertainty, and what follows from them. ``model.fit`` returns one.
 
     Attributes
     ----------
-    loglik
-        The log-likelihood, with any weights as they were given.
     nobs
-        The number of situations, counting frequency weights.
+        The number of situations or rows, counting frequency weights.
     converged
         True only at an optimum that the data identifies.
     iterations
         The steps that the optimiser took.
     dropped
-        The number of situations that ``missing="drop"`` removed.
+        The number of situations or rows that ``missing="drop"`` removed.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        problem: Problem,
-        optimizer: Optimizer,
-        search: Search,
-        reached: list[float],
-        recipe: covariance.Recipe,
-    ) -> None:
-        sample = problem.sample
-        self.model, self._problem, self._optimizer = model, problem, optimizer
-        self._estimates = search.point.x
-        self._reached = [value * sample.weight_scale for value in reached]
-        self._agreed = agreement(reached)
-        self._diagnosis = diagnose(problem.objective, search, sample.total_weights)
+    def __init__(self, model: Any, solution: Solution, recipe: Recipe) -> None:
+        self.model, self._solution = model, solution
+        self._sample: Sample = recipe.sample
+        self._estimates = solution.estimates
+        self.nobs: int = self._sample.nobs
+        self.converged: bool = solution.diagnosis.converged
+        self.iterations: int = solution.iterations
+        self.dropped: int = self._sample.dropped
         self._covariance = self._compute(recipe)
-        self.loglik: float = search.point.value * sample.weight_scale
-        self.nobs: int = sample.nobs
-        self.converged: bool = self._diagnosis.converged
-        self.iterations: int = search.iterations
-        self.dropped: int = sample.dropped
 
     @property
     def params(self) -> pd.Series:
@@ -80,12 +69,12 @@ class Fit:
     @property
     def fixed(self) -> pd.Series:
         """The parameters that were held at a value."""
-        return pd.Series(self._problem.parameters.fixed, dtype=float, name="value")
+        return pd.Series(self._solution.parameters.fixed, dtype=float, name="value")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of the estimates. It is NaN for any that cannot be trusted."""
-        reliable = self._diagnosis.reliable
+        reliable = self._solution.diagnosis.reliable
         matrix = np.where(np.outer(reliable, reliable), self._covariance.matrix, np.nan)
         return pd.DataFrame(matrix, self._names, self._names)
 
@@ -96,48 +85,19 @@ class Fit:
 
     @property
     def cov_type(self) -> str:
-        """``"hessian"``, ``"robust"``, ``"cluster"`` or ``"opg"``."""
+        """The kind of covariance, as ``cov=`` names it."""
         return self._covariance.recipe.kind
-
-    @property
-    def aic(self) -> float:
-        """2k - 2 loglik."""
-        return 2 * len(self._estimates) - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        """k log(nobs) - 2 loglik."""
-        return len(self._estimates) * math.log(self.nobs) - 2 * self.loglik
-
-    @property
-    def rho2(self) -> float:
-        """McFadden's 1 - loglik / :attr:`loglik_equal_shares`."""
-        return 1 - self.loglik / self.loglik_equal_shares
-
-    @cached_property
-    def loglik_equal_shares(self) -> float:
-        """The log-likelihood when all available alternatives are equally likely."""
-        return equal_shares(self._problem.sample)
-
-    @cached_property
-    def loglik_constants_only(self) -> float:
-        """The log-likelihood of a logit with only a constant for each alternative."""
-        return constants_only(self._problem.sample)
 
     @property
     def warnings(self) -> list[str]:
         """Every doubt about this fit."""
-        found = [*self._diagnosis.warnings, *self._covariance.warnings]
-        if self._agreed < len(self._reached):
-            values = sorted({round(value, 2) for value in self._reached}, reverse=True)
+        found = [*self._solution.diagnosis.warnings, *self._covariance.warnings, *self._doubts()]
+        reached = self._solution.reached
+        if (agreed := agreement(reached)) < len(reached):
+            values = [round(self._reported(v), 2) for v in sorted(reached, reverse=True)]
             found.append(
-                f"Only {self._agreed} of {len(self._reached)} starts reached the best optimum, "
-                f"which was kept. The log-likelihoods were {listing(values)}."
-            )
-        if self._problem.design.program.has_float32_constants:
-            found.append(
-                "The utility captures a float32 array, which is exact to only 7 digits. Create "
-                "it after importing jaxchoice, or with dtype=float."
+                f"Only {agreed} of {len(reached)} starts reached the best optimum, which was "
+                f"kept. They ended at {listing(dict.fromkeys(values))}."
             )
         return found
 
@@ -145,51 +105,18 @@ class Fit:
         """Estimates with standard errors and confidence intervals."""
         return interval_table(self.params, self.se, level)
 
-    def with_cov(self, cov: str | None = None, cluster: Hashable | None = None) -> Fit:
-        """The same fit with another covariance, without refitting."""
-        if cov == "cluster" and cluster is None:
-            cluster = self._covariance.recipe.column
-        other = copy.copy(self)
-        other._covariance = self._compute(covariance.choose(self._problem.sample, cov, cluster))
-        for message in other._covariance.warnings:
-            warnings.warn(message, EstimationWarning, stacklevel=2)
-        return other
-
-    def predict(self, data: ChoiceData | None = None) -> pd.DataFrame:
-        """Probabilities with a row per situation and a column per alternative.
-
-        Without ``data``, they are for the situations of the fit. A mixed logit averages them
-        over the population's tastes.
-        """
-        return self.model._predict(self._problem, self._estimates, data)
-
     def summary(self) -> Summary:
         """The fit as a report, for ``print`` or for a notebook."""
-        problem, sample = self._problem, self._problem.sample
-        size = counted(self.nobs, "situation")
-        if (persons := sample.survey.persons) is not None:
-            count = round(sample.frequency.sum()) if sample.by_person else len(persons.levels)
-            size += f", {counted(count, 'person')}"
-        verdict = "converged" if self.converged else "FAILED (see the warnings)"
-        search = f"{verdict} after {counted(self.iterations, 'iteration')} ({self._optimizer.name})"
-        if len(self._reached) > 1:
-            search += f"; {self._agreed} of {len(self._reached)} starts agreed"
         facts = [
-            ("Data", size),
-            *problem.facts,
-            ("Log-likelihood", f"{self.loglik:,.3f}"),
-            (
-                "Rho-squared",
-                f"{self.rho2:.4f} against equal shares ({self.loglik_equal_shares:,.3f})",
-            ),
-            ("AIC, BIC", f"{self.aic:,.2f}, {self.bic:,.2f}"),
-            ("Covariance", self._covariance.description),
-            ("Search", search),
+            ("Data", self._sample.describe()),
+            *self._facts(),
+            ("Covariance", self._covariance.recipe.description),
+            ("Search", self._describe_search()),
         ]
-        notes = [*problem.design.notes, *sample.notes()]
-        if held := problem.parameters.fixed:
+        notes = [*self._sample.notes(), *self._notes()]
+        if held := self._solution.parameters.fixed:
             notes.append(f"Fixed: {', '.join(f'{name} = {v:g}' for name, v in held.items())}.")
-        title = f"{self.model.title}: {problem.design.learned.description}"
+        title = f"{self.model.title}: {self.model.description}"
         return Summary(title, facts, self.table(), notes, self.warnings)
 
     def __repr__(self) -> str:
@@ -198,14 +125,45 @@ class Fit:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    @abstractmethod
+    def _compute(self, recipe: Recipe) -> Covariance: ...
+
+    @abstractmethod
+    def _facts(self) -> list[tuple[str, str]]: ...
+
+    @abstractmethod
+    def _notes(self) -> list[str]: ...
+
+    @abstractmethod
+    def _doubts(self) -> list[str]: ...
+
+    @abstractmethod
+    def _reported(self, value: float) -> float:
+        """A value that a search reached, as users know it."""
+
     @property
     def _names(self) -> pd.Index:
-        return pd.Index(self._problem.parameters.names, name="parameter")
+        return pd.Index(self._solution.parameters.names, name="parameter")
 
-    def _compute(self, recipe: covariance.Recipe) -> covariance.Covariance:
-        problem, found = self._problem, self._diagnosis
+    def _describe_search(self) -> str:
+        solution = self._solution
+        if solution.optimizer is None and self.converged:
+            return "none: solved in closed form"
+        verdict = "converged" if self.converged else "FAILED (see the warnings)"
+        text = f"{verdict} after {counted(self.iterations, 'iteration')}"
+        text += f" ({solution.optimizer})" if solution.optimizer else ""
+        if len(solution.reached) > 1:
+            text += f"; {agreement(solution.reached)} of {len(solution.reached)} starts agreed"
+        return text
+
+    def _with(self, recipe: Recipe) -> Self:
+        other = copy.copy(self)
         with jax.enable_x64(True):
-            scores = problem.objective.scores(self._estimates)
-            return covariance.covariance(
-                recipe, problem.sample, found.inverse, scores, found.reliable
-            )
+            other._covariance = other._compute(recipe)
+        return other._announced(known=self.warnings, depth=4)
+
+    def _announced(self, known: Sequence[str] = (), depth: int = 3) -> Self:
+        for message in self.warnings:
+            if message not in known:
+                warnings.warn(message, EstimationWarning, stacklevel=depth)
+        return self

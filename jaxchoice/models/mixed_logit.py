@@ -9,16 +9,17 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.mixture import Mixture
+from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import SpecificationError, require_count, require_option
-from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.problem import Problem, warm_up_share
+from jaxchoice.models.conditional_logit import ConditionalLogit
+from jaxchoice.models.problem import Problem
 from jaxchoice.spec.draws import MAX_DIMENSIONS, MAX_DRAWS, SAMPLERS
 from jaxchoice.spec.mixing import MixedUtility, Normal, check_mixing, random_places
 from jaxchoice.spec.parameters import Entry, Parameters
 from jaxchoice.spec.utility import Design
 
 
-class MixedLogit(ChoiceModel):
+class MixedLogit(ConditionalLogit):
     """A logit whose coefficients vary from person to person, fitted by simulated likelihood.
 
     If the data has a person, each person keeps one set of coefficients over all their choices.
@@ -58,7 +59,7 @@ class MixedLogit(ChoiceModel):
         if self.draws > MAX_DRAWS:
             raise SpecificationError(f"draws can be at most {MAX_DRAWS:,}, not {self.draws:,}.")
 
-    def _parameters(self, design: Design) -> Parameters:
+    def _parameters(self, sample: Sample, design: Design) -> Parameters:
         parameters = design.parameters
         places = random_places(self.random, parameters)
         if len(places) > MAX_DIMENSIONS:
@@ -85,6 +86,6 @@ class MixedLogit(ChoiceModel):
         warm_ups = [objective.rough(share, draws.first(1))] if share < 1 else []
         warm_ups += [objective.rough(1.0, draws.first(n)) for n in draws.warm_up_batches()]
         seed = f", seed {self.seed}" if self.sampler == "sobol" else ""
-        unit = "person" if sample.by_person else "situation"
-        facts = (("Draws", f"{self.draws:,} {self.sampler.title()} per {unit}{seed}"),)
-        return Problem(sample, design, utility, objective, tuple(warm_ups), random, facts)
+        facts = (("Draws", f"{self.draws:,} {self.sampler.title()} per {sample.unit}{seed}"),)
+        family = self._family(design)
+        return Problem(sample, design, utility, family, objective, tuple(warm_ups), random, facts)

@@ -1,4 +1,4 @@
-"""One model applied to one data set: all that a search and its results need."""
+"""One likelihood applied to one data set: all that a search and its results need."""
 
 from __future__ import annotations
 
@@ -7,32 +7,62 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxchoice.data.sample import Sample
+from jaxchoice.engine.closed_form import ClosedForm
 from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.reducer import warm_up_share
+from jaxchoice.families.base import Family
+from jaxchoice.families.free_form import FreeForm
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Utility
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Its masks are over the estimated parameters."""
+
     sample: Sample
     design: Design
     utility: Utility
+    family: Family
     objective: Objective
     warm_ups: tuple[Objective, ...]  # ever better approximations of the objective
     random: tuple[int, ...] = ()  # the places of the means whose deviations end the vector
     facts: tuple[tuple[str, str], ...] = ()  # for the summary
+
+    @classmethod
+    def closed_form(
+        cls, family: Family, sample: Sample, design: Design, parameters: Parameters
+    ) -> Problem:
+        utility = design.utility(parameters.free)
+        own = parameters.free[parameters.free >= utility.size] - utility.size
+        likelihood = ClosedForm(utility, family, tuple(own.tolist()))
+        objective = likelihood.on(design, parameters, sample.total_weights)
+        share = warm_up_share(len(design.survey), len(parameters.free))
+        warm_ups = (objective.rough(share),) if share < 1 else ()
+        return cls(sample, design, utility, family, objective, warm_ups)
 
     @property
     def parameters(self) -> Parameters:
         return self.objective.parameters
 
     @property
+    def own(self) -> np.ndarray:
+        """The family's own parameters, such as cuts and lambdas."""
+        return (self.parameters.free >= self.utility.size) & ~self.parameters.deviations
+
+    @property
     def linear(self) -> np.ndarray:
-        """Which of the estimated parameters leave the utility linear."""
-        return ~np.isin(self.parameters.free, self.utility.entries(self.utility.curved))
+        """The parameters that the utility is linear in."""
+        curved = self.utility.entries(self.utility.curved)
+        return ~np.isin(self.parameters.free, curved) & ~self.own
 
+    @property
+    def checked(self) -> np.ndarray:
+        """The parameters whose collinearity shows before any search."""
+        possible = not self.utility.curved and not isinstance(self.family, FreeForm)
+        return possible & ~self.parameters.deviations & (self.family.concave | ~self.own)
 
-def warm_up_share(units: int, parameters: int) -> float:
-    """The share of a large data set on which to take the early steps."""
-    share = max(1 / 16, max(4000, 100 * parameters) / units)
-    return share if share <= 1 / 4 else 1.0
+    @property
+    def late(self) -> np.ndarray:
+        """Those that wait for the utility to settle: a lambda means nothing at equal utilities."""
+        return self.own & (not self.family.concave) & (not self.own.all())

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
-import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-import pandas as pd
 
+from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
-from jaxchoice.spec.formula_text import columns_named, parse, split
+from jaxchoice.spec.formula_text import caller_context, columns_named, parse, split
 from jaxchoice.spec.parameters import PerAlternative, declare, find_base
 from jaxchoice.spec.terms import Part
 from jaxchoice.spec.utility import Design, trace
@@ -39,7 +36,7 @@ class UtilityFormula:
                 f"A formula has one to three parts, 'shared | chooser | per_alternative', but "
                 f"this one is {text!r}. Put a logical 'or' inside I(...)."
             )
-        context = _caller_context(text)
+        context = caller_context(text)
         shared, chooser, specific = (Part(t, *parse(t), context) for t in [*texts, "", ""][:3])
         for part in (shared, specific):
             if part.terms and not part.intercept and chooser.intercept:
@@ -84,22 +81,8 @@ class UtilityFormula:
             terms = [p * x for p, x in zip(params[constants:], columns, strict=True)]
             return sum(terms, params[0] if constants else jnp.zeros(available.shape))
 
-        program = trace(utilities, parameters.groups, len(columns), survey.sets.width)
+        one_row = isinstance(survey.sets, RowSets)
+        program = trace(utilities, parameters.groups, len(columns), survey.sets.width, one_row)
         learned = replace(self, parts=tuple(part for _, part in evaluated))
         names = [*shared, *chooser, *specific]
         return Design(survey, columns, names, parameters, program, learned, tuple(notes))
-
-
-def _caller_context(text: str) -> Mapping[str, Any]:
-    """The user's own functions and constants, for terms such as ``my_curve(time)``."""
-    frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxchoice."):
-        frame = frame.f_back
-    # Arrays are left out, as nothing would align them with the rows.
-    arrays = np.ndarray, pd.Series, pd.DataFrame
-    names = {**frame.f_globals, **frame.f_locals}
-    return {
-        name: names[name]
-        for name in re.findall(r"\w+", text)
-        if name in names and not isinstance(names[name], arrays)
-    }

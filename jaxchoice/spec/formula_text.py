@@ -3,8 +3,12 @@
 import builtins
 import keyword
 import re
-from collections.abc import Collection, Hashable
+import sys
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from jaxchoice.data.frame import Table, require_column
 from jaxchoice.errors import SpecificationError
@@ -91,3 +95,26 @@ def _is_python(name: str, context: Collection[str]) -> bool:
 
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") + "."
+
+
+def caller_context(text: str) -> Mapping[str, Any]:
+    """The user's own functions and constants, for terms such as ``my_curve(time)``."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxchoice."):
+        frame = frame.f_back
+    # Arrays are left out, as nothing would align them with the rows.
+    arrays = np.ndarray, pd.Series, pd.DataFrame
+    names = {**frame.f_globals, **frame.f_locals}
+    return {
+        name: names[name]
+        for name in re.findall(r"\w+", text)
+        if name in names and not isinstance(names[name], arrays)
+    }
+
+
+def two_sides(text: Any, example: str) -> tuple[str, str]:
+    """The outcome and the right side of a formula such as ``example``."""
+    sides = split(text, "~") if isinstance(text, str) else []
+    if len(sides) != 2 or not all(sides) or len(split(sides[1], "|")) > 1:
+        raise SpecificationError(f"Expected a formula such as {example!r}, not {text!r}.")
+    return sides[0], sides[1]

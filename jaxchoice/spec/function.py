@@ -1,4 +1,4 @@
-"""A utility that the user wrote as a JAX function."""
+"""A utility, an index or a log-likelihood that the user wrote as a JAX function."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from jaxchoice.data.frame import require_column
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.spec.mistakes import explained
-from jaxchoice.spec.namespaces import Alternatives, ParameterSpace, Situation
+from jaxchoice.spec.namespaces import Alternatives, Namespace, ParameterSpace, Situation
 from jaxchoice.spec.parameters import Parameters, declare
 from jaxchoice.spec.program import Program
 from jaxchoice.spec.utility import Design, trace
@@ -33,14 +33,14 @@ class _Trace:
 class UtilityFunction:
     function: Callable[..., Any]
     declarations: tuple[tuple[str, Any], ...]
+    role: str = "utility"  # anything else maps one row to one number
     columns: tuple[Hashable, ...] = ()
     needs_slots: bool = False  # it picks out alternatives by label
     fitted: _Trace | None = None
 
     @property
     def description(self) -> str:
-        name = getattr(self.function, "__name__", "")
-        return f"{name if name.isidentifier() else 'utility'}(p, x)"
+        return describe(self.function, self.role)
 
     def inspect(self, survey: Survey) -> UtilityFunction:
         """Trace once, only to learn which columns and labels the function asks for."""
@@ -74,7 +74,9 @@ class UtilityFunction:
             current = _Trace(*shape, program(*shape))
         columns = [as_numbers(survey.table.column(name), name) for name in self.columns]
         learned = replace(self, fitted=fitted)
-        return Design(survey, columns, self.columns, parameters, current.program, learned)
+        return Design(
+            survey, columns, self.columns, parameters, current.program, learned, role=self.role
+        )
 
     def _parameters(self, survey: Survey) -> Parameters:
         return declare(self.declarations, survey, estimating=self.fitted is None)
@@ -100,17 +102,47 @@ class UtilityFunction:
                 return _from_dict(result, alternatives, width)
             return _from_array(result, width)
 
-        with explained(self.function):
-            return trace(utilities, parameters.groups, column_count, width)
+        def number(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
+            if per_alternative:
+                raise SpecificationError(
+                    f"{listing(per_alternative)} cannot be PerAlternative, as the {self.role} is "
+                    "one number for each row. Give a number or an array as its start."
+                )
+            values = dict(zip(parameters.labels, params, strict=True))
+            row = Namespace(lambda name: columns[place(name)][0])
+            result = self.function(ParameterSpace(values, set(), alternatives), row)
+            return _from_number(result, self.role)
+
+        one_row = self.role != "utility"
+        with explained(self.function, self.role):
+            function = number if one_row else utilities
+            return trace(function, parameters.groups, column_count, width, one_row)
+
+
+def describe(function: Callable[..., Any], role: str) -> str:
+    name = getattr(function, "__name__", "")
+    return f"{name if name.isidentifier() else role}(p, x)"
+
+
+def _from_number(result: Any, role: str) -> jax.Array:
+    if getattr(result, "size", None) != 1:
+        raise SpecificationError(
+            f"The {role} must return one number, but it returned {_shape(result)}. It sees one "
+            "row at a time. Add up its terms with + or jnp.sum."
+        )
+    return jnp.asarray(result, jnp.float64).reshape(1)
+
+
+def _shape(result: Any) -> str:
+    return f"shape {result.shape}" if hasattr(result, "shape") else f"a {type(result).__name__}"
 
 
 def _from_array(result: Any, width: int) -> jax.Array:
     if getattr(result, "shape", None) != (width,):
-        got = f"shape {result.shape}" if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise SpecificationError(
             f"The utility must return one value per alternative, shape ({width},), but it "
-            f"returned {got}. It sees one situation at a time. Return an expression such as "
-            "p.cost * x.cost, without summing over alternatives, or a dict by alternative."
+            f"returned {_shape(result)}. It sees one situation at a time. Return an expression "
+            "such as p.cost * x.cost, without summing over alternatives, or a dict by alternative."
         )
     return jnp.asarray(result, jnp.float64)
 

@@ -37,13 +37,14 @@ _HINTS = {
     "item assignment": "changes an array in place. Write jnp.where(x.is_alternative('car'), a, b)",
 }
 _GENERAL = (
-    "It must be a function utility(p, x) written with jax.numpy, in which p.name is a parameter "
-    "and x.name has one value per alternative of a single situation"
+    "It must be a function of (p, x) written with jax.numpy, where p.name is a parameter and "
 )
+_SITUATION = "x.name has one value per alternative of a single situation"
+_ROW = "x.name is a column's value in a single row"
 
 
 @contextmanager
-def explained(function: Callable[..., Any]) -> Iterator[None]:
+def explained(function: Callable[..., Any], role: str) -> Iterator[None]:
     try:
         yield
     except (DataError, SpecificationError):
@@ -52,8 +53,9 @@ def explained(function: Callable[..., Any]) -> Iterator[None]:
         advice = [text for kind, text in _ADVICE if isinstance(error, kind)]
         advice += [text for phrase, text in _HINTS.items() if phrase in str(error)]
         summary = str(error).strip().partition("\n")[0].rstrip(".")
-        problem = advice[0] if advice else f"raised {type(error).__name__}: {summary}. {_GENERAL}"
-        raise SpecificationError(f"The utility {problem}.{_line(function, error)}") from error
+        general = _GENERAL + (_SITUATION if role == "utility" else _ROW)
+        problem = advice[0] if advice else f"raised {type(error).__name__}: {summary}. {general}"
+        raise SpecificationError(f"The {role} {problem}.{_line(function, error)}") from error
 
 
 def _line(function: Callable[..., Any], error: Exception) -> str:

@@ -22,13 +22,13 @@ class Alternatives:
     def code(self, label: Hashable) -> int:
         if self.labels is None:
             raise SpecificationError(
-                f"The utility refers to alternative {quote(label)}, but the options are "
+                f"The function refers to alternative {quote(label)}, but the options are "
                 "unlabelled. Pass alternative= when you build the data."
             )
         (code,) = positions([label], self.labels)
         if code < 0:
             raise SpecificationError(
-                f"The utility refers to the unknown alternative {quote(label)}. "
+                f"The function refers to the unknown alternative {quote(label)}. "
                 + suggestion(label, self.labels)
             )
         return int(code)
@@ -64,7 +64,7 @@ class ParameterSpace(Namespace):
         def read(name: str) -> jax.Array:
             if name not in values:
                 raise SpecificationError(
-                    f"The utility uses the unknown parameter {quote(name)}. Add it to params, as "
+                    f"The function uses the unknown parameter {quote(name)}. Add it to params, as "
                     f"in params={{{quote(name)}: 0.0}}. {suggestion(name, values)}"
                 )
             return values[name]
@@ -87,16 +87,18 @@ class Situation(Namespace):
         available: jax.Array,
         codes: jax.Array,
         alternatives: Alternatives,
+        **more: jax.Array,
     ) -> None:
         super().__init__(read)
-        self.available = available
         self._codes, self._alternatives = codes, alternatives
+        self._built_in = {"available": available, **more}
+        vars(self).update(self._built_in)
 
     def of(self, alternative: Hashable) -> Namespace:
         """The values of one alternative, as in ``x.of("car").time``."""
         slot = self._alternatives.slot(alternative)
-        space = Namespace(lambda name: self[name][slot])
-        vars(space)["available"] = self.available[slot]
+        space = Namespace(lambda name: self[name][slot] if self[name].ndim else self[name])
+        vars(space).update({name: values[slot] for name, values in self._built_in.items()})
         return space
 
     def is_alternative(self, *labels: Hashable) -> jax.Array:

@@ -119,6 +119,13 @@ class Parameters:
     def fixed(self) -> dict[str, float]:
         return {e.name: e.value for e in self.entries if e.reported and not e.free}
 
+    def on_bound(self, estimates: np.ndarray) -> np.ndarray:
+        return (estimates <= self.bounds[0]) | (estimates >= self.bounds[1])
+
+    def describe(self, theta: np.ndarray) -> str:
+        pairs = list(self.places.items())[:12]
+        return ", ".join(f"{name} = {theta[place]:g}" for name, place in pairs)
+
     def expand(self, estimates: np.ndarray) -> np.ndarray:
         """The whole vector, given the estimated entries."""
         values = self.values.copy()
@@ -225,9 +232,16 @@ def declare(
     return Parameters(tuple(entries), tuple(groups), tuple(name for name, _ in declarations))
 
 
+def check_params(params: Any, role: str = "params") -> dict[str, Any]:
+    params = {} if params is None else params
+    if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
+        raise SpecificationError(f"{role} must map names to starts, as in {{'cost': 0.0}}.")
+    return dict(params)
+
+
 def split_overrides(params: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A function's own parameters, and redeclarations of entries such as ``asc[air]``."""
-    parents = {*params, "sd"}
+    parents = {*params, "sd", "cut", "lambda", "alpha"}
     entries = {n: d for n, d in params.items() if "[" in n and n.partition("[")[0] in parents}
     return {name: d for name, d in params.items() if name not in entries}, entries
 

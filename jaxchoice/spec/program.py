@@ -29,7 +29,7 @@ class Program:
         # the program comes out flat.
         with _TRACE(next(_TRACE_NUMBERS)), jax.disable_jit():
             self.jaxpr = jax.make_jaxpr(function)(list(params), *inputs)
-        self.parameter_count = len(params)
+        self.size: int = self.jaxpr.out_avals[0].size
         parts = list(_describe(self.jaxpr))
         if any(map(_hides_its_derivative, _equations(self.jaxpr))):
             parts += _describe(jax.make_jaxpr(self._second_derivative)(list(params), *inputs))
@@ -44,11 +44,15 @@ class Program:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._fingerprint == other._fingerprint
 
-    @property
-    def has_float32_constants(self) -> bool:
+    def doubts(self) -> list[str]:
         literals = [v.val for e in _equations(self.jaxpr) for v in e.invars if type(v) is Literal]
         arrays = map(np.asarray, [*self.jaxpr.consts, *literals])
-        return any(a.dtype == np.float32 and np.any(a != np.round(a * 1024) / 1024) for a in arrays)
+        if any(a.dtype == np.float32 and np.any(a != np.round(a * 1024) / 1024) for a in arrays):
+            return [
+                "The function captures a float32 array, which is exact to only 7 digits. Create "
+                "it after importing jaxchoice, or with dtype=float."
+            ]
+        return []
 
     def _second_derivative(self, params: list[Any], *inputs: Any) -> Any:
         """Runs every derivative rule that a fit can need, so that a broken one fails here."""

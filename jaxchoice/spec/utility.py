@@ -35,6 +35,7 @@ class Utility:
     program: Program
     groups: tuple[Group, ...]
     varying: tuple[int, ...]  # the groups that need derivatives
+    columns: int  # how many it reads; a chunk may hold more after them
 
     def unpack(self, theta: Any) -> list[jax.Array]:
         """The flat vector as one array per group."""
@@ -49,7 +50,7 @@ class Utility:
             codes = row.codes
             pairs = zip(params, self.groups, strict=True)
             params = [value[codes] if group.per_alternative else value for value, group in pairs]
-        columns = jnp.unstack(row.columns) if len(row.columns) else ()
+        columns = jnp.unstack(row.columns)[: self.columns] if self.columns else ()
         return self.program(params, columns, row.available, codes)
 
     @cached_property
@@ -62,9 +63,14 @@ class Utility:
         across = inputs_read_across(self.program)
         return tuple(i for i in self.varying if self.groups[i].per_alternative and i not in across)
 
-    def reads_other_alternatives(self, columns: int) -> bool:
+    @property
+    def size(self) -> int:
+        return sum(group.size for group in self.groups)
+
+    @property
+    def reads_other_alternatives(self) -> bool:
         first = len(self.groups)
-        return any(first <= i < first + columns for i in inputs_read_across(self.program))
+        return any(first <= i < first + self.columns for i in inputs_read_across(self.program))
 
     def entries(self, groups: Sequence[int]) -> np.ndarray:
         """The places in the flat vector of some groups, in that order."""
@@ -72,19 +78,17 @@ class Utility:
         return np.array([place for s in spans for place in range(s.start, s.stop)], np.intp)
 
 
-def trace(function: Traceable, groups: Sequence[Group], columns: int, width: int) -> Program:
-    def example(shape: tuple[int, ...], dtype: Any = jnp.float64) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, dtype)
+def example(shape: tuple[int, ...], dtype: Any = jnp.float64) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, dtype)
 
+
+def trace(
+    function: Traceable, groups: Sequence[Group], columns: int, width: int, one_row: bool = False
+) -> Program:
+    """With ``one_row``, a column has one value that all slots share."""
     params = [example((width,) if group.per_alternative else group.shape) for group in groups]
-    slots = (width,)
-    return Program(
-        function,
-        params,
-        [example(slots)] * columns,
-        example(slots, bool),
-        example(slots, jnp.int32),
-    )
+    values = [example((1 if one_row else width,))] * columns
+    return Program(function, params, values, example((width,), bool), example((width,), jnp.int32))
 
 
 @dataclass(frozen=True)
@@ -98,13 +102,19 @@ class Design:
     program: Program
     learned: Specification  # treats new data as this data was treated
     notes: tuple[str, ...] = ()
+    role: str = "utility"  # what messages call the program
+    extra_columns: Sequence[np.ndarray] = ()  # carried along, for moment conditions to read
+
+    @property
+    def all_columns(self) -> list[np.ndarray]:
+        return [*self.columns, *self.extra_columns]
 
     def utility(self, needed: np.ndarray) -> Utility:
         """The utility, to be differentiated in the groups that hold the ``needed`` entries."""
         groups = self.parameters.groups
         mask = np.isin(np.arange(len(self.parameters.entries)), needed)
         varying = tuple(i for i, group in enumerate(groups) if mask[group.span].any())
-        return Utility(self.program, groups, varying)
+        return Utility(self.program, groups, varying, len(self.columns))
 
 
 class Specification(Protocol):

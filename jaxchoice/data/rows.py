@@ -1,0 +1,27 @@
+"""Read data that has one row per observation."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.data.frame import Frame
+from jaxchoice.data.sets import RowSets
+from jaxchoice.data.survey import Survey
+
+
+def read_rows(data: Any) -> Survey:
+    """Each row is a situation, and so gets weights, clusters and checks as choice data does."""
+    frame = Frame(data)
+    rows = np.arange(len(frame), dtype=np.int32)
+    return Survey(
+        table=frame,
+        sets=RowSets(rows[:, None], None, np.zeros_like(rows)),
+        situations=frame.index,
+        input_position=rows,
+        alternatives=None,
+        persons=None,
+        person_column=None,
+        has_choice=True,
+        gaps=(),
+        noun="row",
+    )

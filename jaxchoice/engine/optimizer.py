@@ -1,0 +1,78 @@
+"""The choice of optimiser, and of where it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.engine.convergence import Bounds, Point, Search, Surface
+from jaxchoice.engine.first_order import bfgs, with_optax
+from jaxchoice.engine.newton import newton
+from jaxchoice.errors import SpecificationError, require_count, require_option
+
+SAME_OPTIMUM = 0.01  # in log-likelihood
+
+_ITERATIONS = {"newton": 200, "bfgs": 2000, "optax": 10_000}
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The checked search options of a fit."""
+
+    name: str
+    transformation: Any
+    limit: int
+    starts: int
+
+    @classmethod
+    def choose(cls, optimizer: Any, max_iterations: int | None, starts: int | None) -> Optimizer:
+        if isinstance(optimizer, str):
+            require_option("optimizer", optimizer, ("newton", "bfgs"))
+        elif not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise SpecificationError(
+                "optimizer must be 'newton', 'bfgs' or an optax optimiser such as "
+                f"optax.adam(0.05), not {optimizer!r}."
+            )
+        name = optimizer if isinstance(optimizer, str) else "optax"
+        limit = _ITERATIONS[name] if max_iterations is None else max_iterations
+        starts = require_count("starts", 1 if starts is None else starts)
+        return cls(name, optimizer, require_count("max_iterations", limit, least=0), starts)
+
+    def climb(
+        self, surface: Surface, point: Point, bounds: Bounds, spent: int, size: int, linear: Any
+    ) -> Search:
+        """Go on after ``spent`` iterations. See ``with_optax`` for the last two arguments."""
+        if not point.finite:
+            return Search(point, spent, "the model is undefined at the start")
+        method: Any = newton if self.name == "newton" else bfgs
+        if self.name == "optax":
+            method = with_optax(self.transformation, size, linear)
+        search = method(surface, point, bounds, self.limit - spent)
+        iterations, trouble = search.iterations + spent, search.trouble
+        if trouble and iterations >= self.limit:
+            trouble = f"the limit of {self.limit:,} on iterations was reached"
+        return Search(search.point, iterations, trouble)
+
+    def other_starts(
+        self, start: np.ndarray, steps: np.ndarray, bounds: Bounds
+    ) -> Iterator[np.ndarray]:
+        generator, (lower, upper) = np.random.default_rng(0), bounds
+        for _ in range(self.starts - 1):
+            moved = start + steps * generator.normal(size=len(start))
+            moved = np.where(moved < lower, (start + lower) / 2, moved)
+            yield np.where(moved > upper, (start + upper) / 2, moved)
+
+
+def best_of(searches: Sequence[Search]) -> tuple[Search, list[float]]:
+    """The best search, and the value that each one reached."""
+    values = [s.point.value if s.point.finite else -np.inf for s in searches]
+    best = [s for s, value in zip(searches, values, strict=True) if value >= max(values) - 1e-6]
+    return min(best, key=lambda search: search.trouble is not None), values
+
+
+def agreement(values: Sequence[float]) -> int:
+    """How many starts reached the best optimum."""
+    return sum(value >= max(values) - SAME_OPTIMUM for value in values)

@@ -1,0 +1,151 @@
+"""Which units are correlated with which, and the variance of a sum over them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.errors import DataError, SpecificationError, counted, quote, require_option
+from jaxchoice.inference.hac import Window
+
+LIKELIHOOD_KINDS = ("hessian", "robust", "cluster", "opg")
+MOMENT_KINDS = ("robust", "cluster", "hac", "homoskedastic")
+
+Scores = Iterable[tuple[np.ndarray, np.ndarray]]  # units, and their values (lines, units)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A checked choice of covariance."""
+
+    kind: str
+    sample: Sample
+    count: int  # of independent groups
+    column: Hashable | None = None
+    clusters: np.ndarray | None = None  # of each unit; None when every unit is its own
+    window: Window | None = None
+
+    @property
+    def independent(self) -> bool:
+        return self.clusters is None and self.window is None
+
+    @property
+    def factor(self) -> float:
+        """It scales a covariance, and never GMM's weight matrix."""
+        return self.count / (self.count - 1) if self.kind == "cluster" else 1.0
+
+    @property
+    def description(self) -> str:
+        if self.window is not None:
+            return self.window.description
+        unit, clusters = self.sample.unit, counted(self.count, "cluster")
+        return {
+            "hessian": "inverse Hessian",
+            "opg": f"outer product of the scores, one per {unit}",
+            "robust": f"robust, one score per {unit}, no small-sample factor",
+            "cluster": f"clustered on {self.column} ({clusters}), factor G/(G-1)",
+            "homoskedastic": "homoskedastic, no small-sample factor",
+        }[self.kind]
+
+    def meat(self, scores: Scores) -> np.ndarray:
+        """The variance of the weighted sum of the scores."""
+        weights = self.sample.total_weights
+        if self.window is not None:
+            values = gather(scores, len(weights))
+            return np.array([values @ self.neighbours(line) for line in values])
+        if self.clusters is None:
+            return outer_product(scores, weights * self.sample.weights)
+        sums = None
+        for units, part in scores:
+            sums = np.zeros((len(part), self.count)) if sums is None else sums
+            clusters = self.clusters[units]
+            low, high = clusters.min(), clusters.max() + 1
+            if high - low <= 8 * len(units):
+                present, local = slice(low, high), clusters - low
+            else:
+                present, local = np.unique(clusters, return_inverse=True)
+            sums[:, present] += [np.bincount(local, line) for line in part * weights[units]]
+        assert sums is not None
+        return sums @ sums.T
+
+    def neighbours(self, line: np.ndarray) -> np.ndarray:
+        """K times one value for each unit, where the meat of values v is v K v'."""
+        weights = self.sample.total_weights
+        if self.window is not None:
+            return weights * self.window.smooth(weights * line)
+        if self.clusters is None:
+            return weights * self.sample.weights * line
+        return weights * np.bincount(self.clusters, weights * line)[self.clusters]
+
+
+def choose(
+    sample: Sample,
+    kind: str | None,
+    cluster: Hashable | None,
+    kinds: tuple[str, ...] = LIKELIHOOD_KINDS,
+) -> Recipe:
+    """The default is the safe one: clustered if possible, and robust under sampling weights."""
+    person = sample.survey.person_column
+    if kind is None:
+        grouped = cluster is not None or person is not None
+        kind = "cluster" if grouped else kinds[0] if sample.weights_column is None else "robust"
+    require_option("cov", kind, kinds)
+    units = round(sample.frequency.sum())
+    if kind != "cluster":
+        if cluster is not None:
+            raise SpecificationError(
+                f"cov={kind!r} would ignore cluster={quote(cluster)}. Leave out one of them."
+            )
+        return Recipe(kind, sample, units)
+
+    column = person if cluster is None else cluster
+    if column is None:
+        raise SpecificationError("cov='cluster' needs cluster='column', or data with a person.")
+    if sample.by_person and column == person:  # a frequency then counts separate persons
+        recipe = Recipe(kind, sample, units, column)
+    else:
+        clusters = sample.clusters(column)
+        recipe = Recipe(kind, sample, int(clusters.max()) + 1, column, clusters)
+    if recipe.count < 2:
+        raise DataError(
+            f"Column {quote(column)} forms only one cluster, and clustered standard errors need "
+            f"several. Cluster on another column, or pass cov={kinds[0]!r}."
+        )
+    return recipe
+
+
+def choose_for_moments(
+    sample: Sample,
+    kind: str | None,
+    cluster: Hashable | None,
+    lags: int | None,
+    time: Hashable | None,
+    kernel: str | None,
+) -> Recipe:
+    serial = any(option is not None for option in (lags, time, kernel))
+    if kind == "hac" or (serial and kind is None):
+        window = Window.build(sample, lags, time, kernel, cluster)
+        return Recipe("hac", sample, window.periods, cluster, window=window)
+    recipe = choose(sample, kind, cluster, MOMENT_KINDS)
+    if serial:
+        raise SpecificationError(
+            f"cov={kind!r} would ignore lags, time and kernel. Pass cov='hac', or leave them out."
+        )
+    return recipe
+
+
+def outer_product(scores: Scores, weights: np.ndarray) -> np.ndarray:
+    return np.asarray(sum((part * weights[units]) @ part.T for units, part in scores))
+
+
+def gather(scores: Scores, count: int) -> np.ndarray:
+    """All the values at once, as (lines, units)."""
+    values = None
+    for units, part in scores:
+        values = np.empty((len(part), count)) if values is None else values
+        values[:, units] = part
+    assert values is not None
+    return values

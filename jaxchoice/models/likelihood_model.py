@@ -1,0 +1,172 @@
+"""What all models that maximise a likelihood share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+
+from jaxchoice.data.sample import Sample, select_sample
+from jaxchoice.data.survey import Survey
+from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.errors import SpecificationError
+from jaxchoice.families.base import Family
+from jaxchoice.inference import dependence
+from jaxchoice.inference.diagnosis import diagnose
+from jaxchoice.inference.utility_checks import refuse_reading_unavailable
+from jaxchoice.models.fit import Solution
+from jaxchoice.models.likelihood_fit import LikelihoodFit
+from jaxchoice.models.problem import Problem
+from jaxchoice.models.search import maximize
+from jaxchoice.spec.function import UtilityFunction
+from jaxchoice.spec.parameters import Parameters, check_params, split_overrides
+from jaxchoice.spec.utility import Design, Specification
+
+Result = TypeVar("Result", bound=LikelihoodFit)
+
+
+class LikelihoodModel(ABC, Generic[Result]):
+    """A specification, and a family that turns it into a likelihood."""
+
+    title: str
+    _result: type[Result]
+    _panel = False  # whether a person's choices form one unit
+    _specification: Specification
+    _overrides: dict[str, Any]
+
+    @property
+    def description(self) -> str:
+        return self._specification.description
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.description}>"
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        cov: str | None = None,
+        cluster: Hashable | None = None,
+        weights: Hashable | None = None,
+        frequency: Hashable | None = None,
+        missing: str = "raise",
+        start: Any = None,
+        optimizer: Any = "newton",
+        max_iterations: int | None = None,
+        starts: int | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Estimate by maximum likelihood.
+
+        Parameters
+        ----------
+        cov
+            ``"hessian"``, ``"robust"``, ``"cluster"`` or ``"opg"``. The default clusters on
+            ``cluster``, else on the data's person. Without either it is robust under sampling
+            weights, and otherwise the Hessian.
+        cluster, weights, frequency
+            The columns that hold clusters, sampling weights, and counts of identical cases.
+        missing
+            ``"raise"``, or ``"drop"`` to drop whole situations, or rows, and report how many.
+        start
+            A dict by parameter name, or an earlier fit.
+        optimizer
+            ``"newton"``, ``"bfgs"`` or an optax optimiser.
+        max_iterations
+            By default 200 for Newton, 2,000 for BFGS and 10,000 for optax.
+        starts
+            How many starting points to try. The best optimum is kept.
+        progress
+            Whether to show a bar. By default, long fits do in a terminal or notebook.
+        """
+        options = Optimizer.choose(optimizer, max_iterations, starts)
+        with jax.enable_x64(True):
+            problem = self._prepare(data, weights, frequency, missing, cluster, start)
+            recipe = dependence.choose(problem.sample, cov, cluster)
+            with problem.objective.progress.shown(progress):
+                search, reached = maximize(problem, options)
+                found = diagnose(problem.objective, search, problem.sample.total_weights)
+                solution = Solution(
+                    problem.parameters,
+                    search.point.x,
+                    found,
+                    search.iterations,
+                    options.name,
+                    reached,
+                )
+                fit = self._result(self, problem, solution, recipe)
+        return fit._announced()
+
+    def loglik(
+        self,
+        data: Any,
+        *,
+        weights: Hashable | None = None,
+        frequency: Hashable | None = None,
+        missing: str = "raise",
+    ) -> Callable[[Any], jax.Array]:
+        """The log-likelihood as a pure JAX function of a vector ordered as ``fit.params``."""
+        with jax.enable_x64(True):
+            problem = self._prepare(data, weights, frequency, missing)
+            return problem.objective.as_function(problem.sample.weight_scale)
+
+    @abstractmethod
+    def _survey(self, data: Any) -> Survey: ...
+
+    @abstractmethod
+    def _family(self, design: Design) -> Family: ...
+
+    def _use_function(self, function: Callable[..., Any], params: Any, role: str) -> None:
+        own, self._overrides = split_overrides(check_params(params))
+        self._specification = UtilityFunction(function, tuple(own.items()), role)
+
+    def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
+        return select_sample(survey, columns, panel=self._panel, **options)
+
+    def _parameters(self, sample: Sample, design: Design) -> Parameters:
+        """The utility's parameters, followed by the family's own."""
+        return design.parameters
+
+    def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
+        return Problem.closed_form(self._family(design), sample, design, parameters)
+
+    def _notes(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        """Conventions that the summary should state."""
+        return []
+
+    def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        """Warnings that only this model knows to give."""
+        return []
+
+    def _specify(
+        self, survey: Survey, more_columns: Sequence[Hashable], **options: Any
+    ) -> tuple[Sample, Design, Parameters]:
+        specification = self._specification.inspect(survey)
+        sample = self._sample(survey, [*specification.columns, *more_columns], **options)
+        design = specification.design(sample.survey)
+        return sample, design, self._parameters(sample, design).override(self._overrides)
+
+    def _prepare(
+        self,
+        data: Any,
+        weights: Hashable | None = None,
+        frequency: Hashable | None = None,
+        missing: str = "raise",
+        cluster: Hashable | None = None,
+        start: Any = None,
+    ) -> Problem:
+        sample, design, parameters = self._specify(
+            self._survey(data),
+            [] if cluster is None else [cluster],
+            weights=weights,
+            frequency=frequency,
+            missing=missing,
+        )
+        parameters = parameters.start_from(start)
+        if not len(parameters.free):
+            raise SpecificationError("The model has no parameter to estimate. Add or free one.")
+        refuse_reading_unavailable(design, parameters.values)
+        return self._problem(sample, design, parameters)
