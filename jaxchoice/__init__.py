@@ -11,7 +11,10 @@ from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.errors import DataError, EstimationWarning, IdentificationError, SpecificationError
 from jaxchoice.models.conditional_logit import ConditionalLogit
 from jaxchoice.models.fit import Fit
+from jaxchoice.models.gmm import GMM
+from jaxchoice.models.linear_gmm import LinearGMM
 from jaxchoice.models.mixed_logit import MixedLogit
+from jaxchoice.models.mle import MLE
 from jaxchoice.spec.mixing import Normal
 from jaxchoice.spec.parameters import Fixed, Param, PerAlternative
 from jaxchoice.spec.transforms import boxcox
@@ -21,6 +24,8 @@ jax.config.update("jax_enable_x64", True)
 __version__ = "0.1.0"
 
 __all__ = [
+    "GMM",
+    "MLE",
     "ChoiceData",
     "ConditionalLogit",
     "DataError",
@@ -28,6 +33,7 @@ __all__ = [
     "Fit",
     "Fixed",
     "IdentificationError",
+    "LinearGMM",
     "MixedLogit",
     "Normal",
     "Param",

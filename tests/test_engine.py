@@ -1,6 +1,5 @@
 """Exact derivatives, chunking, and the reuse of compiled code."""
 
-import _thread
 import subprocess
 import sys
 
@@ -137,14 +136,14 @@ def test_the_bar_shows_only_when_asked_or_watched(trips, capsys):
 def test_ctrl_c_stops_a_fit_and_leaves_the_engine_usable(trips, monkeypatch):
     steps = []
 
-    def interrupt(self, iteration, value):
-        steps.append(iteration)
-        _thread.interrupt_main()
+    def interrupt(self, items, count):  # in the middle of a pass, with blocks in flight
+        steps.append(next(items))
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Progress, "report", interrupt)
+        patch.setattr(Progress, "track", interrupt)
         logit(trips, "cost")
-    assert steps == [0]
+    assert len(steps) == 1
     assert_four_choices(logit(four_choices()))
 
 

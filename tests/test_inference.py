@@ -95,3 +95,10 @@ def test_names_stay_text_in_html():
     fit = logit(four_choices().rename(columns={"x": "<b>&x"}), "`<b>&x` | 0")
     assert "&lt;b&gt;&amp;x" in fit._repr_html_()
     assert "<b>" not in fit._repr_html_()
+
+
+def test_a_sandwich_that_rests_on_one_person_warns():
+    frame = simulate(200, 4)
+    picked = frame.groupby("id").chosen.transform(lambda rows: rows != (rows.name % 2 == 1))
+    frame["rare"] = (frame.person == 0) & picked
+    doubted("'rare' is under a fifth", lambda: logit(long(frame, person="person"), "x + rare"))

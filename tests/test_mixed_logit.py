@@ -151,3 +151,25 @@ assert model.fit(long(simulate(50_000, sd=1))).se.notna().all()
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
     assert int(subprocess.check_output([sys.executable, "-c", code])) < 750_000
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_deviations_that_only_simulation_noise_tells_apart_are_flagged(seed):
+    # With two alternatives, only the sum of the two error components' variances matters.
+    frame = simulate(300, 8, 2).assign(a=lambda f: f.alt == "a0", b=lambda f: f.alt == "a1")
+    rng = np.random.default_rng(0)
+    taste = frame.a * rng.normal(0, 1.3, 300)[frame.person] + frame.x + rng.gumbel(size=len(frame))
+    frame["chosen"] = taste == taste.groupby(frame.id).transform("max")
+    random = {"a": jc.Normal(), "b": jc.Normal()}
+    model = jc.MixedLogit("x + a + b | 0", params={"b": jc.Fixed(0)}, random=random, seed=seed)
+    fit = doubted(r"sd\[[ab]\]", lambda: model.fit(panel(frame)))
+    assert fit.se[["sd[a]", "sd[b]"]].isna().any()
+
+
+def test_a_lognormal_of_the_wrong_sign_is_named():
+    def utility(p, x):
+        return p.x * x.x + jax.numpy.exp(p.z) * x.z
+
+    model = jc.ConditionalLogit(utility, params={"x": 0, "z": 0})
+    fit = doubted("'z'.*collapsed to 0", lambda: model.fit(panel(simulate(300, 2))))
+    assert not fit.converged

@@ -126,7 +126,7 @@ def test_boxcox_elsewhere(x, power, sign):
         (lambda p, x: {"a": p.b}, "no value for 'b'"),
         (lambda p, x: p.b * jnp.log(x.x), "utility is nan.*'b' in situation 1.*x = 0"),
         (lambda p, x: jnp.sqrt(p.b) * x.x, "derivative of the utility in 'b'"),
-        (lambda p: p.b, r"utility\(p, x\)"),
+        (lambda p: p.b, r"function of \(p, x\)"),
     ],
 )
 def test_mistakes_in_a_function_say_what_to_write(utility, message):
@@ -168,3 +168,48 @@ def test_a_utility_may_read_other_alternatives_only_where_available():
     assert_same(careful, logit(frame, "ratio | 0"))
     with pytest.raises(jc.SpecificationError, match=r"x\.available"):
         fit(lambda p, x: p.b * x.z / jnp.mean(x.z))
+
+
+@pytest.mark.parametrize("term", ["z**2", "z^2", "x/z", "np.log(z)**2"])
+def test_arithmetic_outside_i_is_refused(term):
+    with pytest.raises(jc.SpecificationError, match=r"not arithmetic\. Write I\("):
+        jc.ConditionalLogit(f"x + {term}")
+
+
+@pytest.mark.parametrize("term", ["I(level / level.max())", "I(level > level.median())"])
+def test_terms_that_read_other_rows_are_refused_on_new_data(term):
+    frame = simulate(600).assign(level=lambda f: (f.z * 2).round())
+    fit = logit(frame, f"x + {term}")
+    with pytest.raises(jc.SpecificationError, match="depends on other rows"):
+        fit.predict(long(frame.assign(level=frame.level * 2 + 5)))
+
+
+def test_an_array_in_the_wrong_order_is_refused():
+    def in_order(labels):
+        def utility(p, x):
+            return jnp.array([p.b * x.of(label).x for label in labels])
+
+        return jc.ConditionalLogit(utility, params={"b": 0}).fit(long(four_choices()))
+
+    assert_four_choices(in_order("ab"))
+    with pytest.raises(jc.SpecificationError, match="order, which is 'a', 'b'"):
+        in_order("ba")
+
+
+def test_an_attribute_in_the_choosers_part_warns():
+    with pytest.warns(jc.EstimationWarning, match="'z' differs between alternatives"):
+        logit(simulate(), "x | z")
+
+
+def test_a_column_named_available_is_not_shadowed():
+    model = jc.ConditionalLogit(lambda p, x: p.b * x.available * x.x, params={"b": 0})
+    with pytest.raises(jc.SpecificationError, match="x\\['available'\\]"):
+        model.fit(long(four_choices().assign(available=[1, 0] * 4)))
+
+
+def test_durations_and_ids_are_not_taken_for_categories():
+    frame = simulate(2000)
+    with pytest.raises(jc.DataError, match="'z' holds dates or durations"):
+        logit(frame.assign(z=frame.z.to_numpy().astype("timedelta64[s]")), "x + z")
+    with pytest.raises(jc.DataError, match="'z' would make 6,000 dummies"):
+        logit(frame, "x + C(z)")

@@ -113,12 +113,21 @@ def as_numbers(column: Column, name: Hashable) -> np.ndarray:
     numeric = pd.api.types.is_numeric_dtype(labels.levels)
     meaning = labels.levels.to_numpy(float) if numeric else _flag_levels(labels)
     if np.isnan(meaning).any():
+        refuse_times(labels, name)
         refuse_numbers_as_text(labels, name)
         raise DataError(
             f"Column {quote(name)} must hold numbers, but it holds {listing(labels.levels, 5)}. "
             "Make a 0/1 column for each category that you need."
         )
     return np.append(meaning, np.nan)[labels.codes]
+
+
+def refuse_times(labels: Labels, name: Hashable, hint: str = "") -> None:
+    if labels.levels.inferred_type.startswith(("date", "time", "period")):
+        raise DataError(
+            f"Column {quote(name)} holds dates or durations. Convert it to numbers in the unit "
+            f"that you want, as with .dt.total_seconds() / 60.{hint}"
+        )
 
 
 def refuse_numbers_as_text(labels: Labels, name: Hashable, hint: str = "") -> None:

@@ -52,7 +52,7 @@ class Frame:
             self._frame = _wrap(native)
             self.index = pd.RangeIndex(len(self._frame))
         self.names: list[Hashable] = list(self._frame.columns)
-        self._labels: dict[Hashable, Labels] = {}
+        self._read: dict[Hashable, Column] = {}
         if not len(self):
             raise DataError("The data has no rows. Check how it was read or filtered.")
 
@@ -60,18 +60,21 @@ class Frame:
         return len(self.index)
 
     def column(self, name: Hashable) -> Column:
+        if name is not None and name in self.index.names and name not in self.names:
+            raise UnknownColumnError(
+                f"{quote(name)} is in the data's index. Make it a column with reset_index()."
+            )
         require_column(self, name)
-        if name in self._labels:
-            return self._labels[name]
+        if name in self._read:
+            return self._read[name]
         if self.names.count(name) > 1:
             raise DataError(f"The data has several columns named {quote(name)}. Rename them.")
         if isinstance(self._frame, pd.DataFrame):
             column = _from_pandas(self._frame[name])
         else:
             column = _from_narwhals(self._frame.get_column(name))
-        if isinstance(column, Labels):
-            column = self._labels[name] = tidy(column)
-        return column
+        self._read[name] = tidy(column) if isinstance(column, Labels) else column
+        return self._read[name]
 
     def ids(self, name: Hashable) -> Labels:
         """A column that says what a row belongs to, and so can have no gaps."""

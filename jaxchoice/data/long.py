@@ -11,7 +11,10 @@ from jaxchoice.data.sets import ChoiceSets, require_size
 from jaxchoice.data.survey import Gap, Survey, refuse_unavailable_choices
 from jaxchoice.errors import DataError, counted, quote
 
-_WIDE_HINT = " If it holds the label of the chosen alternative, use ChoiceData.from_wide."
+_WIDE_HINT = (
+    " If it holds the label of the chosen alternative, compare it with the alternative column, or "
+    "use ChoiceData.from_wide for one row per situation."
+)
 _REPEATED_ID_HINT = (
     "If ids start again for each person, pass person= or a list of columns as situation=."
 )
@@ -138,6 +141,6 @@ def _require_one_choice(
         )
         raise DataError(
             f"Column {quote(column)} must mark exactly one chosen row in each situation, and "
-            f"does not in {counted(wrong.sum(), 'situation')}: {shown}. Correct or remove them. "
-            + _REPEATED_ID_HINT
+            f"does not in {counted(wrong.sum(), 'situation')}: {shown}. Correct or remove them, "
+            f"or leave out choice= for data to forecast on. {_REPEATED_ID_HINT}"
         )

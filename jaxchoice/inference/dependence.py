@@ -17,7 +17,7 @@ MOMENT_KINDS = ("robust", "cluster", "hac", "homoskedastic")
 Scores = Iterable[tuple[np.ndarray, np.ndarray]]  # units, and their values (lines, units)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """A checked choice of covariance."""
 

@@ -26,14 +26,18 @@ class Diagnosis:
 
     @classmethod
     def failure(cls, reason: str, shape: tuple[int, ...]) -> Diagnosis:
+        remedy = "Smooth or fix any parameter that makes a kink (abs, maximum, where)"
+        remedy = "Raise max_iterations" if "limit of" in reason else remedy
         message = (
-            f"The fit did not converge: {reason}. Raise max_iterations, try other starts, or "
-            "check that the model is identified."
+            f"The fit did not converge: {reason}. {remedy}, try other starts, or check that the "
+            "model is identified."
         )
         return cls(False, np.zeros(shape), np.zeros(shape[0], bool), (message,))
 
 
-def diagnose(objective: Objective, search: Search, weights: np.ndarray) -> Diagnosis:
+def diagnose(
+    objective: Objective, search: Search, weights: np.ndarray, curved: np.ndarray
+) -> Diagnosis:
     """Judge the maximum of a likelihood."""
     point, parameters = search.point, objective.parameters
     names = np.array(parameters.names, object)
@@ -49,7 +53,13 @@ def diagnose(objective: Objective, search: Search, weights: np.ndarray) -> Diagn
     on_bound |= parameters.deviations & (point.x * point.scale < _NEAR_BOUND) & (point.scale > 0)
     warnings = bound_warnings(parameters, point.x, on_bound)
     found = examine(objective, point, ~on_bound, weights)
-    if found.separated:
+    if found.separated and (found.lost & curved).any():
+        warnings.append(
+            f"The log-likelihood keeps rising as {listing(names[found.lost], 20)} runs to "
+            "infinity. If it is inside exp(), that coefficient has collapsed to 0: try the other "
+            "sign. Otherwise this is separation: some outcomes are predicted perfectly."
+        )
+    elif found.separated:
         warnings.append(
             f"Separation: the log-likelihood keeps rising as {listing(names[found.lost], 20)} "
             "runs to infinity, because it predicts some outcomes perfectly, or an alternative is "
@@ -74,7 +84,7 @@ def bound_warnings(parameters: Parameters, x: np.ndarray, on_bound: np.ndarray) 
     return [
         f"{quote(names[i])} is at its bound ({x[i]:.3g}), where the usual z-test does not hold. It "
         "has no standard error, and the others treat it as fixed."
-        + (" The data shows no variation in this coefficient." if deviations[i] else "")
+        + (" The data shows no variation in it, or the draws are too few." if deviations[i] else "")
         for i in np.flatnonzero(on_bound)
     ]
 

@@ -11,11 +11,12 @@ from jaxchoice.inference.dependence import outer_product
 
 _SINGULAR = 1e-12  # as an eigenvalue of the information scaled to a unit diagonal
 _QUIET = 1e-3  # the variance of the scores over the information, which should be near 1
+_SIMULATED_QUIET = 0.02
 
 # By the data's unit: why a variable can be idle, where terms can be dependent, and a hint.
 _WORDING = {
     "situation": (
-        "No variation within situations for {}: it moves all the utilities equally, or not at all, "
+        "No variation within situations for {}: it is unused, or moves all the utilities equally, "
         "and only their differences matter. Remove it, or give a trait of the chooser one "
         "coefficient per alternative (the second part of a formula, or jc.PerAlternative).",
         " within situations",
@@ -28,7 +29,7 @@ _WORDING = {
         "Variables that move in step, such as age and year, cannot be told apart.",
     ),
     "row": (
-        "Nothing in the data depends on {}: its term is 0 in every row. Remove it.",
+        "Nothing in the data depends on {}: it is unused, or 0 in every row. Remove it.",
         "",
         "A constant column or a full set of dummies repeats the intercept or the cuts, and a "
         "variable with a huge mean needs centring.",
@@ -78,7 +79,13 @@ def examine(
 
     outer = outer_product(objective.scores(point.x), weights)
     ratios, turn = np.linalg.eigh(good.T @ outer @ good)
-    good, quiet = good @ turn, ratios < _QUIET
+    good = good @ turn
+    if (deviations := objective.parameters.deviations).any() and len(weights) > 10 * len(values):
+        # Simulation noise alone bends a flat ridge, so stepping along it would prove nothing.
+        lengths = (good * point.scale[:, None]) ** 2
+        noise = (ratios < _SIMULATED_QUIET) & (lengths[deviations].sum(0) > 0.05 * lengths.sum(0))
+        bad, good, ratios = np.hstack([bad, good[:, noise]]), good[:, ~noise], ratios[~noise]
+    quiet = ratios < _QUIET
     if quiet.any() and not _falls_as_expected(objective, point, good[:, quiet]):
         bad, good = np.hstack([bad, good[:, quiet]]), good[:, ~quiet]
 

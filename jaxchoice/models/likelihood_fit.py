@@ -7,8 +7,10 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
+from jaxchoice.errors import listing
 from jaxchoice.inference import covariance, dependence
 from jaxchoice.inference.null_models import constants_only
 from jaxchoice.models.fit import Fit, Solution
@@ -31,7 +33,8 @@ class LikelihoodFit(Fit):
         super().__init__(model, solution, recipe)
         self.loglik: float = self._reported(max(solution.reached))
         self._theta = problem.parameters.expand(self._estimates)
-        self._found = [*problem.design.program.doubts(), *model._doubts(problem, self._theta)]
+        self._found = [*problem.design.doubts, *problem.design.program.doubts()]
+        self._found += model._doubts(problem, self._theta)
 
     @property
     def aic(self) -> float:
@@ -102,6 +105,22 @@ class DiscreteFit(LikelihoodFit):
         population's tastes.
         """
         return self.model._predict(self._problem, self._theta, data)
+
+    def _doubts(self) -> list[str]:
+        recipe, found = self._covariance.recipe, self._solution.diagnosis
+        collapsed = found.reliable & (np.diag(self._covariance.matrix) < np.diag(found.bread) / 25)
+        if (
+            not collapsed.any()
+            or recipe.kind not in ("robust", "cluster")
+            or self._covariance.warnings
+        ):
+            return self._found
+        return [
+            *self._found,
+            f"The {recipe.kind} standard error of {listing(self._names[collapsed])} is under a "
+            "fifth of the Hessian's. Too few independent groups carry information on it for that "
+            "covariance to be trusted. Compare fit.with_cov('hessian').",
+        ]
 
     def _facts(self) -> list[tuple[str, str]]:
         *facts, criteria = super()._facts()

@@ -88,7 +88,8 @@ class LikelihoodModel(ABC, Generic[Result]):
             recipe = dependence.choose(problem.sample, cov, cluster)
             with problem.objective.progress.shown(progress):
                 search, reached = maximize(problem, options)
-                found = diagnose(problem.objective, search, problem.sample.total_weights)
+                curved = ~problem.linear & ~problem.own
+                found = diagnose(problem.objective, search, problem.sample.total_weights, curved)
                 solution = Solution(
                     problem.parameters,
                     search.point.x,

@@ -85,4 +85,18 @@ class UtilityFormula:
         program = trace(utilities, parameters.groups, len(columns), survey.sets.width, one_row)
         learned = replace(self, parts=tuple(part for _, part in evaluated))
         names = [*shared, *chooser, *specific]
-        return Design(survey, columns, names, parameters, program, learned, tuple(notes))
+        doubts = _varying_traits(chooser, survey) if estimating and not one_row else ()
+        return Design(survey, columns, names, parameters, program, learned, tuple(notes), doubts)
+
+
+def _varying_traits(chooser: dict[str, Any], survey: Survey) -> tuple[str, ...]:
+    """A sample of the situations is enough to tell an attribute from a trait."""
+    some = slice(None, None, 1 + len(survey) // 2000)
+    rows, first = survey.sets.rows[some], survey.sets.first_rows[some, None]
+    return tuple(
+        f"{listing([name])} differs between alternatives, but is in the chooser's part of the "
+        "formula, so the base's coefficient is held at 0 and the fit depends on the base. For "
+        "one coefficient per alternative, move it to the third part."
+        for name, values in chooser.items()
+        if ((values[rows] != values[first]) & (rows >= 0)).any()
+    )

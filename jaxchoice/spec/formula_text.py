@@ -54,6 +54,7 @@ def parse(text: str) -> tuple[list[Any], bool]:
 
     import formulaic
 
+    _refuse_arithmetic(pieces)
     # Inside a call, formulaic would hand a column named `class` to Python as that keyword.
     safe = re.sub(rf"`({'|'.join(keyword.kwlist)})`(?=[^()]*\))", r"Q('\1')", text)
     try:
@@ -64,6 +65,18 @@ def parse(text: str) -> tuple[list[Any], bool]:
             "in `backticks`, and arithmetic inside I(...)."
         ) from error
     return [term for term in terms if term.degree], any(not term.degree for term in terms)
+
+
+def _refuse_arithmetic(terms: list[str]) -> None:
+    """In a formula's grammar x**2 is just x, and a/b is a + a:b. Few people mean either."""
+    for term in terms:
+        *bases, _ = split(term.replace("**", "^"), "^")
+        crossed = all(base.startswith("(") and len(split(base[1:-1], "+")) > 1 for base in bases)
+        if not crossed or len(split(term, "/")) > 1:
+            raise SpecificationError(
+                f"In a formula, {term!r} is not arithmetic. Write I({term.replace('^', '**')}), or "
+                "use a:b for an interaction."
+            )
 
 
 def columns_named(text: str, table: Table, context: Collection[str]) -> list[Hashable]:

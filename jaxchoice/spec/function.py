@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxchoice.data.columns import as_numbers
+from jaxchoice.data.columns import as_labels, as_numbers
 from jaxchoice.data.frame import require_column
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
@@ -17,6 +17,7 @@ from jaxchoice.spec.mistakes import explained
 from jaxchoice.spec.namespaces import Alternatives, Namespace, ParameterSpace, Situation
 from jaxchoice.spec.parameters import Parameters, declare
 from jaxchoice.spec.program import Program
+from jaxchoice.spec.structure import reads_input, stacks
 from jaxchoice.spec.utility import Design, trace
 
 
@@ -52,8 +53,11 @@ class UtilityFunction:
             return 0
 
         alternatives = Alternatives(survey.alternatives)
-        self._trace(self._parameters(survey), alternatives, survey.alternative_count, 1, place)
-        return replace(self, columns=tuple(used), needs_slots=alternatives.needs_slots)
+        parameters = self._parameters(survey)
+        program = self._trace(parameters, alternatives, survey.alternative_count, 1, place)
+        if "available" in survey.table.names and reads_input(program, -2):
+            _refuse_shadowed(survey)
+        return replace(self, columns=tuple(used), needs_slots=bool(alternatives.picked))
 
     def design(self, survey: Survey) -> Design:
         survey = survey.unpack() if self.needs_slots else survey
@@ -92,6 +96,8 @@ class UtilityFunction:
         pairs = list(zip(parameters.labels, parameters.groups, strict=True))
         per_alternative = {label for label, group in pairs if group.per_alternative}
 
+        returned: list[bool] = []  # an array, which has no labels
+
         def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
             values = dict(zip(parameters.labels, params, strict=True))
             result = self.function(
@@ -100,6 +106,7 @@ class UtilityFunction:
             )
             if isinstance(result, Mapping):
                 return _from_dict(result, alternatives, width)
+            returned.append(True)
             return _from_array(result, width)
 
         def number(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
@@ -116,12 +123,30 @@ class UtilityFunction:
         one_row = self.role != "utility"
         with explained(self.function, self.role):
             function = number if one_row else utilities
-            return trace(function, parameters.groups, column_count, width, one_row)
+            program = trace(function, parameters.groups, column_count, width, one_row)
+        picked = list(alternatives.picked)
+        if returned and len(picked) > 1 and picked != sorted(picked) and stacks(program, width):
+            raise SpecificationError(
+                "The utility builds an array from single alternatives, but not in the data's "
+                f"order, which is {listing(alternatives.labels or ())}. Return a dict by "
+                "alternative instead, as in {'car': ..., 'bus': ...}."
+            )
+        return program
 
 
 def describe(function: Callable[..., Any], role: str) -> str:
     name = getattr(function, "__name__", "")
     return f"{name if name.isidentifier() else role}(p, x)"
+
+
+def _refuse_shadowed(survey: Survey) -> None:
+    column = as_labels(survey.table.column("available")[survey.sets.live_rows])
+    if len(column.levels) > 1:
+        raise SpecificationError(
+            "x.available marks the alternatives on offer, and differs from the data's column "
+            "'available'. Pass available='available' when you build the data, or write "
+            "x['available'] for the column."
+        )
 
 
 def _from_number(result: Any, role: str) -> jax.Array:

@@ -14,9 +14,16 @@ from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Row, Utility
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Normal:
     """A normal coefficient. Its mean keeps its name, and its standard deviation is ``sd[name]``."""
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        if values or named:
+            raise SpecificationError(
+                "Write jc.Normal() without arguments. Starts go in params, as in "
+                "params={'time': -0.1, 'sd[time]': 0.05}."
+            )
 
 
 def check_mixing(random: Any) -> dict[str, Normal]:

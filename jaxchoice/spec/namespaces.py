@@ -17,7 +17,7 @@ class Alternatives:
 
     def __init__(self, labels: Sequence[Hashable] | None) -> None:
         self.labels = labels
-        self.needs_slots = False
+        self.picked: dict[int, None] = {}  # the slots, in the order of their first mention
 
     def code(self, label: Hashable) -> int:
         if self.labels is None:
@@ -34,7 +34,7 @@ class Alternatives:
         return int(code)
 
     def slot(self, label: Hashable) -> int:
-        self.needs_slots = True
+        self.picked[self.code(label)] = None
         return self.code(label)
 
 

@@ -71,6 +71,9 @@ class Group(NamedTuple):
     def span(self) -> slice:
         return slice(self.start, self.start + self.size)
 
+    def read(self, theta: Any) -> jax.Array:
+        return theta[self.span].reshape(self.shape) if self.shape else theta[self.start]
+
 
 @dataclass(frozen=True)
 class Parameters:

@@ -18,6 +18,7 @@ _LINEAR = {
     *("broadcast_in_dim", "concatenate", "pad", "reshape", "rev", "slice", "split", "squeeze"),
     *("stack", "transpose", "unstack"),
 }
+_RESHAPING = {"broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "squeeze"}
 _LINEAR_IN_FIRST = {"div", "dynamic_slice", "gather"}
 _ELEMENTWISE = {
     *("add", "sub", "neg", "mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "abs"),
@@ -55,6 +56,38 @@ def inputs_read_across(program: Program) -> set[int]:
     sets = [bool(getattr(v.aval, "shape", ())) << i for i, v in enumerate(jaxpr.invars)]
     across = _read_across(jaxpr, sets)
     return {i for i in range(len(sets)) if across >> i & 1}
+
+
+def reads_input(program: Program, place: int) -> bool:
+    jaxpr = body(program.jaxpr)
+    return any(v is jaxpr.invars[place] for equation in jaxpr.eqns for v in equation.invars)
+
+
+def stacks(program: Program, count: int) -> bool:
+    """Whether the function joins this many values into an array."""
+    joins = [e for e in body(program.jaxpr).eqns if e.primitive.name in ("concatenate", "stack")]
+    return any(len(equation.invars) == count for equation in joins)
+
+
+def ends_in_a_mean(program: Program) -> bool:
+    """Whether all that the function returns is a sum divided by the number of its terms."""
+    jaxpr = body(program.jaxpr)
+    source = {variable: equation for equation in jaxpr.eqns for variable in equation.outvars}
+
+    def origin(variable: Any) -> Any:
+        equation = None if isinstance(variable, Literal) else source.get(variable)
+        if equation and len(equation.invars) == 1 and equation.primitive.name in _RESHAPING:
+            return origin(equation.invars[0])
+        return equation or variable
+
+    last = origin(jaxpr.outvars[0])
+    if not isinstance(last, JaxprEqn) or last.primitive.name != "div":
+        return False
+    top, bottom = map(origin, last.invars)
+    if not (isinstance(top, JaxprEqn) and top.primitive.name == "reduce_sum"):
+        return False
+    terms, sums = (v.aval.size for v in (top.invars[0], top.outvars[0]))  # type: ignore[attr-defined]
+    return isinstance(bottom, Literal) and bool(bottom.val == terms // sums)
 
 
 def _read_across(jaxpr: Any, sets: list[int]) -> int:

@@ -18,13 +18,16 @@ from jaxchoice.data.columns import (
     as_numbers,
     positions,
     refuse_numbers_as_text,
+    refuse_times,
     unify_case,
 )
 from jaxchoice.data.frame import Table, describe_rows
+from jaxchoice.data.sets import MAX_CELLS
 from jaxchoice.errors import DataError, SpecificationError, listing, quote
 from jaxchoice.spec.formula_text import columns_named, first_line, plain_name
 
 _PROBE_ROWS = 64
+MAX_LEVELS = 5000
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,11 @@ class Encoding:
     """What a part learned from the data of a fit."""
 
     direct: dict[int, str]  # by term: numeric columns that are used as they are, without a copy
-    levels: dict[Hashable, pd.Index | None] = field(default_factory=dict)  # None: numeric
+    levels: dict[Hashable, pd.CategoricalDtype | None] = field(
+        default_factory=dict
+    )  # None: numeric
     model_spec: Any = None
-    forgetful: tuple[str, ...] = ()  # terms that new data would compute differently
+    probe: tuple[pd.DataFrame, np.ndarray] | None = None  # a few of its rows, and their terms
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,6 @@ class Part:
     def evaluate(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
         """Named columns, valid at ``rows``, and this part with what it learned."""
         encoding = self.encoding or Encoding(self._direct_terms(table))
-        if encoding.forgetful:
-            raise SpecificationError(
-                f"{listing(encoding.forgetful)} depends on other rows, so on new data it would "
-                "mean something else than in the fit. Use center(x) or scale(x), which remember "
-                "the fit's data, or compute the column beforehand."
-            )
         by_term = {
             i: {name: as_numbers(table.column(name), name)} for i, name in encoding.direct.items()
         }
@@ -68,10 +67,27 @@ class Part:
                     _reported(matrix.columns[j]): _scatter(matrix.iloc[:, j], rows, len(table))
                     for j in matrix.model_spec.term_indices.get(term, ())
                 }
-            if self.encoding is None:
-                encoding = self._learn(encoding, frame, matrix)
+            probe = np.arange(0, len(frame), max(2, len(frame) // _PROBE_ROWS))
+            seen = frame.iloc[probe], matrix.iloc[probe].to_numpy(float)
+            if encoding.probe is None:
+                levels = {name: _categories(dtype) for name, dtype in frame.dtypes.items()}
+                encoding = Encoding(encoding.direct, levels, matrix.model_spec, seen)
+            else:
+                self._refuse_forgetful(encoding.probe, seen, matrix)
         columns = {name: values for i in sorted(by_term) for name, values in by_term[i].items()}
         return columns, replace(self, encoding=encoding)
+
+    def evaluate_one(self, table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """A left side, which must come to one numeric column."""
+        if (name := plain_name(self.text)) is not None:
+            return {name: as_numbers(table.column(name), name)}
+        columns, _ = self.evaluate(table, rows)
+        if len(columns) != 1:
+            raise SpecificationError(
+                f"The left side {self.text!r} must be one outcome, but it gives "
+                f"[{listing(columns)}]. Put arithmetic inside I(...)."
+            )
+        return columns
 
     def _direct_terms(self, table: Table) -> dict[int, str]:
         factors = [[term] if isinstance(term, str) else term.factors for term in self.terms]
@@ -103,18 +119,22 @@ class Part:
         known = self.encoding.levels[name] if self.encoding else None
         if known is not None:
             return _as_fitted(column, known, name)
+        wrapped = {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", self.text)}
+        if name in wrapped and not self.encoding:
+            _require_few_levels(as_labels(column), name)
         if self.encoding or not isinstance(column, Labels):
             return as_numbers(column, name).astype(float)  # integers would overflow in x**4
         labels = unify_case(column.compact(), name)
-        wrapped = {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", self.text)}
         if not labels.declared and name not in wrapped:
+            refuse_times(labels, name, f" If they are categories, write C({name}).")
             refuse_numbers_as_text(labels, name, f" If they are categories, write C({name}).")
+        _require_few_levels(labels, name)
         if len(labels.levels) < 2 and self.intercept:
             raise DataError(
                 f"Column {quote(name)} has only the value {listing(labels.levels)}, so its effect "
                 "cannot be estimated. Remove it from the formula."
             )
-        return pd.Categorical.from_codes(labels.codes, labels.levels)
+        return pd.Categorical.from_codes(labels.codes, labels.levels, labels.ordered)
 
     def _matrix(self, frame: pd.DataFrame, terms: list[Any], spec: Any, gaps: str = "drop") -> Any:
         import formulaic
@@ -132,7 +152,7 @@ class Part:
             raise DataError(
                 f"The data has levels that {self.text!r} does not know: "
                 f"{re.sub(r'np[.]float64[(](.*?)[)]', _whole, unseen[1]) if unseen else error}. "
-                "Recode them as known levels, or remove those situations."
+                "Recode them as known levels, or remove those cases."
             ) from None
         except Exception as error:
             raise SpecificationError(
@@ -151,17 +171,31 @@ class Part:
             "less, or a division by 0, and change the term or those rows."
         )
 
-    def _learn(self, encoding: Encoding, frame: pd.DataFrame, matrix: Any) -> Encoding:
-        levels = {name: getattr(dtype, "categories", None) for name, dtype in frame.dtypes.items()}
-        # A term such as I(x - x.mean()) changes when it is computed on other rows.
-        probe = np.arange(0, len(frame), max(2, len(frame) // _PROBE_ROWS))
-        try:
-            again = self._matrix(frame.iloc[probe], [], matrix.model_spec, "ignore")
-            same = np.isclose(again.to_numpy(float), matrix.iloc[probe].to_numpy(float), 1e-9, 0)
-            forgetful = tuple(matrix.columns[~same.all(axis=0)])
-        except ValueError:
-            forgetful = (self.text,)
-        return Encoding(encoding.direct, levels, matrix.model_spec, forgetful)
+    def _refuse_forgetful(self, fitted: Any, new: Any, matrix: Any) -> None:
+        """A term such as I(x / x.max()) changes when old and new rows are computed together."""
+        rows = pd.concat([fitted[0], new[0]], ignore_index=True)
+        together = self._matrix(rows, [], matrix.model_spec, "ignore").to_numpy(float)
+        same = np.isclose(
+            together, np.vstack([fitted[1], new[1]]), 1e-9, 1e-13 * abs(together).max(0)
+        )
+        if not same.all():
+            raise SpecificationError(
+                f"{listing(matrix.columns[~same.all(axis=0)])} depends on other rows, so on new "
+                "data it would mean something else than in the fit. Use center(x) or scale(x), "
+                "which remember the fit's data, or compute the column beforehand."
+            )
+
+
+def _categories(dtype: Any) -> pd.CategoricalDtype | None:
+    return dtype if isinstance(dtype, pd.CategoricalDtype) else None
+
+
+def _require_few_levels(labels: Labels, name: Hashable) -> None:
+    if len(labels.levels) > MAX_LEVELS or len(labels.levels) * len(labels) > MAX_CELLS:
+        raise DataError(
+            f"Column {quote(name)} would make {len(labels.levels):,} dummies of {len(labels):,} "
+            f"rows. The limits are {MAX_LEVELS:,} levels and {MAX_CELLS:,} cells. Merge levels."
+        )
 
 
 def _as_term(term: Any) -> Any:
@@ -173,17 +207,17 @@ def _as_term(term: Any) -> Any:
     return Term([Factor(term, eval_method="lookup")]) if isinstance(term, str) else term
 
 
-def _as_fitted(column: Any, known: pd.Index, name: Hashable) -> pd.Categorical:
-    labels = as_labels(column)
+def _as_fitted(column: Any, dtype: pd.CategoricalDtype, name: Hashable) -> pd.Categorical:
+    labels, known = as_labels(column), dtype.categories
     codes = positions(labels.levels.tolist(), known.tolist())
     folded = [str(level).casefold() for level in (*labels.levels, *known)]
     codes = np.where(codes < 0, positions(folded[: len(codes)], folded[len(codes) :]), codes)
     if (codes < 0).any():
         raise DataError(
             f"Column {quote(name)} has the levels {listing(labels.levels[codes < 0])}, which the "
-            f"fit never saw. Recode them as one of {listing(known)}, or remove those situations."
+            f"fit never saw. Recode them as one of {listing(known)}, or remove those cases."
         )
-    return pd.Categorical.from_codes(codes[labels.codes], known)
+    return pd.Categorical.from_codes(codes[labels.codes], dtype=dtype)
 
 
 def _scatter(values: pd.Series, rows: np.ndarray, size: int) -> np.ndarray:

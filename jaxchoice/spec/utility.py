@@ -39,10 +39,7 @@ class Utility:
 
     def unpack(self, theta: Any) -> list[jax.Array]:
         """The flat vector as one array per group."""
-        return [
-            theta[group.span].reshape(group.shape) if group.shape else theta[group.start]
-            for group in self.groups
-        ]
+        return [group.read(theta) for group in self.groups]
 
     def __call__(self, params: Sequence[Any], row: Row) -> jax.Array:
         codes = jnp.arange(len(row.available), dtype=jnp.int32)
@@ -102,6 +99,7 @@ class Design:
     program: Program
     learned: Specification  # treats new data as this data was treated
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     role: str = "utility"  # what messages call the program
     extra_columns: Sequence[np.ndarray] = ()  # carried along, for moment conditions to read
 

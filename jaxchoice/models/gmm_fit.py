@@ -1,0 +1,170 @@
+"""The result of a GMM fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.errors import IdentificationError, SpecificationError, counted, quote, suggestion
+from jaxchoice.inference.covariance import Covariance, sandwich
+from jaxchoice.inference.dependence import Recipe, choose_for_moments
+from jaxchoice.inference.hypothesis import HypothesisTest
+from jaxchoice.models.fit import Fit, Solution
+from jaxchoice.moments.conditions import Conditions
+from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
+from jaxchoice.moments.steps import EFFICIENT, Estimate
+from jaxchoice.moments.subsets import FAILED, difference_in_j, least_criterion
+from jaxchoice.moments.verdict import diagnose
+from jaxchoice.moments.weights import matrix_of
+
+
+class GMMFit(Fit):
+    """A fit by the generalised method of moments."""
+
+    def __init__(
+        self,
+        model: Any,
+        conditions: Conditions,
+        found: Estimate,
+        recipe: Recipe,
+        optimizer: Optimizer,
+        first_step: str,
+        extra: Any,
+    ) -> None:
+        self._conditions, self._found, self._optimizer = conditions, found, optimizer
+        self._method, self._centered = model.method, model.centered
+        self._weighting, self._first_step, self._extra = recipe, first_step, extra
+        x, iterations, unfinished, reached, searched = found.minimum
+        verdict = diagnose(conditions, found.root, x, unfinished)
+        name = optimizer.name if searched else None
+        solution = Solution(conditions.parameters, x, verdict, iterations, name, reached)
+        super().__init__(model, solution, recipe)
+
+    @property
+    def first_step_params(self) -> pd.Series:
+        """The estimates at which a two-step fit took its weight matrix."""
+        return pd.Series(self._found.first_step, self._names, name="estimate", copy=True)
+
+    @property
+    def weight_matrix(self) -> pd.DataFrame:
+        """The W of the last step, in the criterion n g'Wg."""
+        return matrix_of(self._found.root, self._conditions)
+
+    @property
+    def moments(self) -> pd.Series:
+        """The mean of each moment at the estimates."""
+        conditions = self._conditions
+        with jax.enable_x64(True):
+            total = conditions.basis @ conditions.total(self._estimates)
+        return pd.Series(total / self._sample.total_weights.sum(), conditions.names, name="mean")
+
+    def with_cov(
+        self,
+        cov: str | None = None,
+        cluster: Hashable | None = None,
+        *,
+        lags: int | None = None,
+        time: Hashable | None = None,
+        kernel: str | None = None,
+    ) -> Self:
+        """The same estimates and weight matrix, with another covariance of the moments."""
+        if cov == "cluster" and cluster is None:
+            cluster = self._covariance.recipe.column
+        return self._with(choose_for_moments(self._sample, cov, cluster, lags, time, kernel))
+
+    def j_test(self) -> HypothesisTest:
+        """Hansen's test that all the moments hold, which is Sargan's under homoskedasticity."""
+        conditions, x, recipe = self._conditions, self._estimates, self._tested_under
+        name = "Sargan's test" if recipe.kind == "homoskedastic" else "Hansen's J test"
+        spare = conditions.spare
+        if not self.converged:
+            return HypothesisTest(name, np.nan, spare, FAILED)
+        on_bound = conditions.parameters.on_bound(x).any()
+        if not spare and not on_bound:
+            return HypothesisTest(name, 0.0, 0, "the model is exactly identified")
+        doubt = "an estimate is on its bound" if on_bound else None
+        with jax.enable_x64(True):
+            if self._first_step == "2SLS" and self._method not in EFFICIENT:
+                statistic = least_criterion(conditions, self._efficient_root(), x, self._optimizer)
+                return HypothesisTest(name, statistic, spare, doubt)
+            statistic = float(np.sum((self._found.root @ conditions.total(x)) ** 2))
+        if self._method not in EFFICIENT:
+            doubt = "the weight matrix is not the efficient one"
+        return HypothesisTest(name, statistic, spare, doubt)
+
+    def difference_in_j(self, moments: str | int | Sequence[str | int]) -> HypothesisTest:
+        """Test some moments, by name or position, given that the others hold."""
+        names = self._conditions.names
+        by_position = dict(enumerate(names))
+        suspects = pick_names([by_position.get(m, m) for m in listed(moments)], names, "moment")
+        title = f"Difference in J for {', '.join(suspects)}"
+        if not self.converged:
+            return HypothesisTest(title, np.nan, len(suspects), FAILED)
+        with jax.enable_x64(True):
+            root, x = self._efficient_root(), self._estimates
+            return difference_in_j(title, self._conditions, root, x, suspects, self._optimizer)
+
+    @property
+    def _tested_under(self) -> Recipe:
+        return self._weighting if self._method in EFFICIENT else self._covariance.recipe
+
+    def _efficient_root(self) -> np.ndarray:
+        if self._method in EFFICIENT:
+            return self._found.root
+        return self._conditions.efficient_root(self._estimates, self._tested_under, self._centered)
+
+    def _criterion_function(self) -> Callable[[Any], Any]:
+        criterion = Criterion(self._conditions, self._found.root)
+        if self._method == "cue":
+            criterion = UpdatedCriterion(self._conditions, self._weighting, self._centered)
+        half = criterion.as_function()
+        return lambda x: -2 * half(x)
+
+    def _compute(self, recipe: Recipe) -> Covariance:
+        with np.errstate(all="ignore"):  # a failed fit's moments may be anything
+            meat = self._conditions.variance(self._estimates, recipe, self._centered)
+            return sandwich(recipe, self._solution.diagnosis, meat)
+
+    def _facts(self) -> list[tuple[str, str]]:
+        count, spare = len(self._conditions.names), self._conditions.spare
+        if not spare:
+            return [("Moments", f"{count:,}, exactly identifying")]
+        method = f"one step, {self._first_step}"
+        if self._method in EFFICIENT:
+            method = f"{self._method}, from {self._first_step}"
+            if self._weighting is not self._covariance.recipe:
+                method += f"; weights {self._weighting.description}"
+        facts = [
+            ("Moments", f"{count:,} for {counted(count - spare, 'parameter')}"),
+            ("Method", method + ", centred" * self._centered),
+        ]
+        try:
+            test = self.j_test()
+        except IdentificationError:
+            return [*facts, ("Hansen's J test", "none: the moments' covariance is singular")]
+        return [*facts, (test.name, test.describe())]
+
+    def _notes(self) -> list[str]:
+        return list(self._found.notes)
+
+    def _doubts(self) -> list[str]:
+        return self._extra
+
+    def _reported(self, value: float) -> float:
+        return -2 * value
+
+
+def listed(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str | int | np.integer) else list(items)
+
+
+def pick_names(wanted: Sequence[Any], known: Sequence[str], noun: str) -> list[str]:
+    for name in wanted or [None]:
+        if name not in known:
+            raise SpecificationError(f"There is no {noun} {quote(name)}. {suggestion(name, known)}")
+    return list(dict.fromkeys(wanted))

@@ -1,0 +1,194 @@
+"""Linear models: OLS, IV, 2SLS and efficient GMM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.rows import read_rows
+from jaxchoice.data.sample import forecast_sample, select_sample
+from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.errors import SpecificationError, quote
+from jaxchoice.inference.covariance import Covariance
+from jaxchoice.inference.dependence import Recipe
+from jaxchoice.inference.hypothesis import HypothesisTest
+from jaxchoice.inference.intervals import require_level
+from jaxchoice.models.gmm_fit import GMMFit, listed, pick_names
+from jaxchoice.models.moment_model import MomentModel, Setup, require_enough
+from jaxchoice.moments import first_stage
+from jaxchoice.moments.linear import LinearConditions
+from jaxchoice.moments.steps import minimize
+from jaxchoice.moments.subsets import difference_in_j
+from jaxchoice.spec.formula_text import columns_named
+from jaxchoice.spec.instruments import LinearFormula, with_intercept
+from jaxchoice.spec.parameters import check_params, declare
+
+
+class LinearFit(GMMFit):
+    """A fitted linear model."""
+
+    _conditions: LinearConditions
+
+    def first_stage(self) -> pd.DataFrame:
+        """The strength of the excluded instruments, for each endogenous variable.
+
+        ``partial_r2`` and ``f`` are the classical figures. ``f_robust`` is the Wald statistic
+        under the fit's covariance, or a robust one, over the number of instruments.
+        ``f_effective`` is the one to judge by: it also allows for the other endogenous variables.
+        """
+        self._require_endogenous()
+        with jax.enable_x64(True):
+            robust = first_stage.robust_f(self._conditions, self._covariance.recipe)
+        return self._strength.assign(f_robust=robust)[
+            ["partial_r2", "f", "f_robust", "f_effective"]
+        ]
+
+    def anderson_rubin(self, level: float = 0.95) -> pd.DataFrame:
+        """A confidence set for the one endogenous variable that holds under weak instruments.
+
+        It has a row for each interval, with ``lower`` and ``upper``. These can be infinite, and
+        there is no row if the instruments reject every value.
+        """
+        require_level(level)
+        with jax.enable_x64(True):
+            recipe = self._covariance.recipe
+            return first_stage.anderson_rubin(self._conditions, self._estimates, recipe, level)
+
+    def endogeneity_test(self, variables: str | Sequence[str] | None = None) -> HypothesisTest:
+        """Test that some endogenous variables, by default all, could be taken as exogenous.
+
+        It is the difference in J from adding them as instruments, and so is Durbin's test under
+        homoskedasticity.
+        """
+        known = self._require_endogenous()
+        tested = (
+            known
+            if variables is None
+            else pick_names(listed(variables), known, "endogenous variable")
+        )
+        wider = replace(self._conditions, names=[*self._conditions.names, *tested])
+        wider.check()
+        with jax.enable_x64(True):
+            x = minimize(wider, np.eye(len(wider.names)), self._estimates, self._optimizer).x
+            root = wider.efficient_root(x, self._covariance.recipe, self._centered)
+            title = f"Endogeneity of {', '.join(tested)}"
+            return difference_in_j(title, wider, root, x, tested, self._optimizer)
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """x'b for each row of the fit, or of new data."""
+        survey = self._sample.survey
+        if data is not None:
+            survey = read_rows(data)
+            names = [n for p in self._extra for n in columns_named(p.text, survey.table, p.context)]
+            forecast_sample(survey, names, panel=False)
+        rows = survey.sets.live_rows
+        columns = with_intercept(self._extra[0], survey)[0]
+        columns |= self._extra[1].evaluate(survey.table, rows)[0]
+        values = {**self.fixed, **self.params}
+        fitted = sum(np.float64(value) * columns[name][rows] for name, value in values.items())
+        return pd.Series(fitted, survey.situations, name=self._conditions.columns[-1])
+
+    def _require_endogenous(self) -> list[str]:
+        if self._strength.empty:
+            raise SpecificationError(
+                "The model has no endogenous variable. Write it as 'y ~ x + [w ~ z1 + z2]'."
+            )
+        return list(self._strength.index)
+
+    def _compute(self, recipe: Recipe) -> Covariance:
+        self._strength = first_stage.strength(self._conditions, recipe)
+        return super()._compute(recipe)
+
+    def _criterion_function(self) -> Callable[[Any], Any]:
+        conditions = self._conditions
+        if self._method != "cue" or self._weighting.kind != "homoskedastic":
+            return super()._criterion_function()
+
+        def ratio(x: jax.Array) -> jax.Array:
+            residuals = conditions.factor @ conditions.residual(x)
+            return self.nobs * jnp.sum(conditions.total(x) ** 2) / jnp.sum(residuals**2)
+
+        return ratio
+
+    def _facts(self) -> list[tuple[str, str]]:
+        stages = [
+            (
+                f"First stage of {name}",
+                f"partial R-squared {r2:.4f}, F {f:.2f}, effective F {effective:.2f}",
+            )
+            for name, r2, f, effective in self._strength.itertuples()
+        ]
+        return [*super()._facts(), *stages]
+
+    def _doubts(self) -> list[str]:
+        strength = self._strength["f_effective"]
+        remedy = "Report fit.anderson_rubin()." if len(strength) == 1 else "Find stronger ones."
+        return [
+            f"Weak instruments for {quote(name)}: the effective first-stage F is {value:.2f}, "
+            f"below {first_stage.WEAK:g}, so the estimates may be biased and their intervals too "
+            f"narrow. {remedy}"
+            for name, value in strength[strength < first_stage.WEAK].items()
+        ]
+
+
+class LinearGMM(MomentModel[LinearFit]):
+    """A linear model, with or without instruments, solved in closed form.
+
+    Parameters
+    ----------
+    formula
+        ``"y ~ x + [w ~ z1 + z2]"``, where w is endogenous and z1 and z2 are its excluded
+        instruments. Without brackets, the fit is OLS.
+    method
+        ``"two-step"``, ``"2sls"``, ``"one-step"``, ``"iterated"`` or ``"cue"``.
+    weight_matrix
+        For the first step, over the exogenous regressors and then the excluded instruments. By
+        default that of 2SLS.
+    centered
+        Whether the moments' mean is subtracted before their covariance is taken.
+    params
+        :class:`Fixed` or :class:`Param` for single coefficients, by reported name.
+    """
+
+    title = "Linear GMM"
+    _result = LinearFit
+    _methods = ("2sls", *MomentModel._methods)
+
+    def __init__(
+        self,
+        formula: str,
+        *,
+        method: str = "two-step",
+        weight_matrix: Any = None,
+        centered: bool = False,
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(method, weight_matrix, centered)
+        self._formula, self._overrides = LinearFormula.parse(formula), check_params(params)
+        self.description = self._formula.description
+
+    def _prepare(
+        self,
+        data: Any,
+        columns: Sequence[Hashable],
+        sampling: dict[str, Any],
+        start: Any,
+        optimizer: Optimizer,
+    ) -> Setup:
+        survey = read_rows(data)
+        used = [*self._formula.columns(survey), *columns]
+        sample = select_sample(survey, used, panel=False, **sampling)
+        design = self._formula.design(sample.survey)
+        declarations = [(name, 0.0) for name in (*design.exogenous, *design.endogenous)]
+        parameters = declare(declarations, survey, estimating=True)
+        parameters = parameters.override(self._overrides).start_from(start)
+        count = len(design.exogenous) + len(design.excluded)
+        require_enough(count, len(parameters.free))
+        conditions = LinearConditions.build(sample, design, parameters)
+        return Setup(conditions, np.eye(count), "2SLS", design.learned)

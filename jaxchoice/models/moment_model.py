@@ -1,0 +1,138 @@
+"""What all GMM models share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.errors import IdentificationError, SpecificationError, counted, require_option
+from jaxchoice.inference.dependence import choose_for_moments
+from jaxchoice.models.gmm_fit import GMMFit
+from jaxchoice.moments.conditions import Conditions
+from jaxchoice.moments.steps import EFFICIENT, estimate
+from jaxchoice.moments.weights import root_of
+
+Result = TypeVar("Result", bound=GMMFit)
+
+
+class Setup(NamedTuple):
+    conditions: Conditions
+    root: np.ndarray | None  # the default weights of the first step; None for the identity
+    first_step: str  # those weights in words
+    extra: Any = None  # for the fit's own use
+
+
+class MomentModel(ABC, Generic[Result]):
+    title: str
+    description: str
+    _result: type[Result]
+    _methods: ClassVar[tuple[str, ...]] = ("one-step", *EFFICIENT)
+
+    def __init__(self, method: str, weight_matrix: Any, centered: bool) -> None:
+        require_option("method", method, self._methods)
+        if not isinstance(centered, bool | np.bool_):
+            raise SpecificationError(f"centered must be True or False, not {centered!r}.")
+        if method == "2sls" and weight_matrix is not None:
+            raise SpecificationError(
+                "method='2sls' would ignore weight_matrix. Use method='one-step' with it."
+            )
+        self.method, self.weight_matrix, self.centered = method, weight_matrix, bool(centered)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.description}>"
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        cov: str | None = None,
+        cluster: Hashable | None = None,
+        lags: int | None = None,
+        time: Hashable | None = None,
+        kernel: str | None = None,
+        weights: Hashable | None = None,
+        frequency: Hashable | None = None,
+        missing: str = "raise",
+        start: Any = None,
+        optimizer: Any = "newton",
+        max_iterations: int | None = None,
+        starts: int | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Estimate. The covariance that is chosen also gives the efficient weight matrix.
+
+        Parameters
+        ----------
+        cov
+            ``"robust"``, ``"cluster"``, ``"hac"`` or ``"homoskedastic"``. The default is HAC if
+            one of its options is given, clustered if ``cluster`` is, and otherwise robust.
+        cluster
+            The column of clusters. With HAC, of a panel's members, within which lags are taken.
+        lags, time, kernel
+            For HAC: the bandwidth, the column that places rows in time (by default their
+            order), and ``"bartlett"``, ``"parzen"`` or ``"quadratic-spectral"``.
+        weights, frequency, missing, start, optimizer, max_iterations, starts, progress
+            As for a likelihood. ``max_iterations`` limits each step.
+        """
+        options = Optimizer.choose(optimizer, max_iterations, starts)
+        columns = [name for name in (cluster, time) if name is not None]
+        sampling = {"weights": weights, "frequency": frequency, "missing": missing}
+        with jax.enable_x64(True):
+            setup = self._prepare(data, columns, sampling, start, options)
+            conditions = setup.conditions
+            recipe = choose_for_moments(conditions.sample, cov, cluster, lags, time, kernel)
+            identity = setup.root is None and self.weight_matrix is None
+            given = np.eye(len(conditions.names)) if identity else self.weight_matrix
+            root: Any = setup.root if given is None else root_of(given, conditions)
+            first_step = setup.first_step if self.weight_matrix is None else "the given weights"
+            with conditions.progress.shown(progress):
+                found = estimate(
+                    conditions, self.method, root, recipe, self.centered, options, identity
+                )
+                fit = self._result(
+                    self, conditions, found, recipe, options, first_step, setup.extra
+                )
+        return fit._announced()
+
+    def criterion(self, data: Any, **options: Any) -> Callable[[Any], jax.Array]:
+        """n g'Wg as a pure JAX function of a vector ordered as ``fit.params``.
+
+        The options are those of :meth:`fit`, which is run to find the last step's W. Under
+        ``method="cue"``, W moves with the parameters.
+        """
+        fit = self.fit(data, **options)
+        with jax.enable_x64(True):
+            criterion = fit._criterion_function()
+
+        def function(params: Any) -> jax.Array:
+            with jax.enable_x64(True):
+                return jnp.asarray(criterion(fit._solution.parameters.vector(params)))
+
+        return function
+
+    @abstractmethod
+    def _prepare(
+        self,
+        data: Any,
+        columns: Sequence[Hashable],
+        sampling: dict[str, Any],
+        start: Any,
+        optimizer: Optimizer,
+    ) -> Setup: ...
+
+
+def require_enough(moments: int, parameters: int) -> None:
+    if not parameters:
+        raise SpecificationError("The model has no parameter to estimate. Add or free one.")
+    if moments < parameters:
+        raise IdentificationError(
+            f"{counted(moments, 'moment')} cannot identify {counted(parameters, 'parameter')}. "
+            f"Return a vector of {parameters} or more for each row, without summing or averaging "
+            "them, or fix parameters with jc.Fixed."
+        )

@@ -1,0 +1,1 @@
+"""The generalised method of moments, on the engine that likelihoods use."""

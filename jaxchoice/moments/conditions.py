@@ -1,0 +1,191 @@
+"""Moment conditions on their data: sums, variances and derivatives at any parameter values.
+
+Everything is a sum over units, not a mean. A weight matrix is held as a *root*: the criterion is
+the squared length of ``root @ total``. That keeps least squares from squaring condition numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine.moments import MomentKernels, RowMoments
+from jaxchoice.engine.progress import Progress
+from jaxchoice.engine.reducer import Blocks, Result, sweep, total
+from jaxchoice.errors import IdentificationError, SpecificationError, counted, listing
+from jaxchoice.inference.dependence import Recipe, Scores, gather
+from jaxchoice.spec.parameters import Parameters
+
+SINGULAR = 1e-12  # as an eigenvalue of the moments' correlations
+
+
+@dataclass(eq=False)
+class Conditions:
+    sample: Sample
+    parameters: Parameters
+    names: list[str]  # of the moments
+    kernels: MomentKernels
+    blocks: Blocks
+    tables: Any = None
+    share: float = 1.0
+    progress: Progress = field(default_factory=partial(Progress, "criterion", -2.0))
+    _memory: dict[str, tuple[Any, Any]] = field(default_factory=dict, init=False)
+
+    @property
+    def spare(self) -> int:
+        """The degree of overidentification."""
+        return len(self.names) - len(self.parameters.free)
+
+    @property
+    def basis(self) -> np.ndarray:
+        """Turns the moments as they are computed into the moments as they are named."""
+        return np.eye(len(self.names))
+
+    def solve(self, root: np.ndarray) -> np.ndarray | None:
+        """The minimum of the criterion, if it has a closed form."""
+        return None
+
+    def total(self, x: np.ndarray) -> np.ndarray:
+        return self._sums(x)[0]
+
+    def squares(self, x: np.ndarray) -> np.ndarray:
+        """The variance of the total if units were independent. It comes with the total."""
+        return self._sums(x)[2]
+
+    def rows(self, x: np.ndarray) -> Scores:
+        for result in self._sweep(self.kernels.rows, self._shared(x)):
+            units, values = result.by_unit()
+            yield units, values[: len(self.names)]
+
+    def variance(self, x: np.ndarray, recipe: Recipe, centered: bool = False) -> np.ndarray:
+        """Of the total."""
+
+        def compute() -> np.ndarray:
+            if recipe.kind == "homoskedastic":
+                return self._homoskedastic(x)
+            mean = self.total(x) / recipe.sample.total_weights.sum() if centered else None
+            if not recipe.independent:
+                shift = 0.0 if mean is None else mean[:, None]
+                return recipe.meat((units, values - shift) for units, values in self.rows(x))
+            _, first, second = self._sums(x)
+            if mean is None:
+                return second
+            cross = np.outer(
+                first - mean * (self.sample.total_weights @ self.sample.weights) / 2, mean
+            )
+            return second - cross - cross.T
+
+        return self._remember("variance", (x.tobytes(), recipe, centered), compute)
+
+    def derivatives(
+        self, x: np.ndarray, direction: np.ndarray, factors: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        """See ``MomentKernels.derivatives``."""
+        results: Any = self._sweep(self.kernels.derivatives, (self._shared(x), direction, factors))
+        if factors is not None:
+            results = list(results)
+            jacobian, hessian = total(results)
+            return jacobian, hessian, gather(map(Result.by_unit, results), len(factors))
+        jacobian, hessian = total(results)
+        self._memory["jacobian"] = x.tobytes(), jacobian
+        return jacobian, hessian, None
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        nowhere = np.zeros(len(self.names))
+        return self._remember("jacobian", x.tobytes(), lambda: self.derivatives(x, nowhere)[0])
+
+    def efficient_root(self, x: np.ndarray, recipe: Recipe, centered: bool) -> np.ndarray:
+        if recipe.kind != "homoskedastic" and recipe.count < len(self.names) + centered:
+            groups = "cluster" if recipe.kind == "cluster" else "observation"
+            raise IdentificationError(
+                f"The weight matrix is singular: {counted(len(self.names), 'moment')} cannot be "
+                f"weighted from {counted(recipe.count, groups)}. Use fewer moments, more "
+                f"{groups}s, or method='one-step'."
+            )
+        return self.invert(self.variance(x, recipe, centered))
+
+    def as_function(self) -> Callable[[Any], jax.Array]:
+        """Each unit's moments, (moments, units), as a pure JAX function of the estimates."""
+        chunks, units = self.blocks.joined(), self.blocks.units.ravel()
+        places = np.argsort(units)[np.count_nonzero(units < 0) :]
+
+        @jax.jit
+        def rows(x: jax.Array, chunks: Any, places: jax.Array) -> jax.Array:
+            each = jax.checkpoint(partial(self.kernels.moments, self._shared(x)))
+            values = jax.lax.map(each, chunks).swapaxes(0, 1)
+            return values.reshape(len(values), -1)[: len(self.names), places]
+
+        return lambda x: rows(x, chunks, places)
+
+    def invert(self, variance: np.ndarray) -> np.ndarray:
+        scale = np.sqrt(np.maximum(np.diag(variance), 0))
+        scale = np.where(scale > 0, scale, 1.0)
+        values, vectors = np.linalg.eigh(variance / scale / scale[:, None])
+        if (null := vectors[:, values < SINGULAR]).size:
+            named = np.array(self.names, object)[(null**2).sum(axis=1) > 1e-9]
+            raise IdentificationError(
+                f"The weight matrix is singular: the moments {listing(named, 20)} repeat one "
+                f"another, or do not vary. Remove {null.shape[1]} of them. (Shares that sum to 1 "
+                "need one left out.)"
+            )
+        return vectors.T / np.sqrt(values)[:, None] / scale
+
+    def _homoskedastic(self, x: np.ndarray) -> np.ndarray:
+        raise SpecificationError(
+            "cov='homoskedastic' needs to know the residuals apart from the instruments. Return "
+            "only the residuals and pass GMM(..., instruments='z1 + z2'), or use cov='robust'."
+        )
+
+    def _shared(self, x: Any) -> Any:
+        values, free = self.parameters.values, self.parameters.free
+        if isinstance(x, np.ndarray):
+            return self.parameters.expand(x), self.tables
+        return jnp.asarray(values).at[free].set(x), self.tables
+
+    def _sums(self, x: np.ndarray) -> Any:
+        def compute() -> Any:
+            sums = total(self._sweep(self.kernels.sums, (self._shared(x), self._sampling)))
+            return [part[(slice(len(self.names)),) * part.ndim] for part in sums]
+
+        return self._remember("sums", x.tobytes(), compute)
+
+    @cached_property
+    def _sampling(self) -> Any:
+        return None if self.sample.weights_column is None else self.sample.weights
+
+    def _sweep(self, kernel: Any, shared: Any) -> Iterator[Result]:
+        return self.progress.track(sweep(kernel, self.blocks, shared, self.share), len(self.blocks))
+
+    def _remember(self, name: str, key: Any, compute: Callable[[], Any]) -> Any:
+        """A search asks for several things at one point, and each costs a pass over the data."""
+        if name not in self._memory or self._memory[name][0] != key:
+            self._memory[name] = key, compute()
+        return self._memory[name][1]
+
+
+class InstrumentedConditions(Conditions):
+    """Each residual times each instrument."""
+
+    def unit_root(self, x: np.ndarray) -> np.ndarray:
+        """The weights of nonlinear two-stage least squares."""
+        residuals, instruments = self._apart(x)
+        return self.invert(np.kron(np.eye(len(residuals)), instruments))
+
+    def _homoskedastic(self, x: np.ndarray) -> np.ndarray:
+        return np.kron(*self._apart(x)) / self.sample.total_weights.sum()
+
+    def _apart(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sums of squares of the residuals, and of the instruments."""
+        moments = self.kernels.moments
+        assert isinstance(moments, RowMoments)
+        kernels = MomentKernels(RowMoments(moments.program, moments.columns, apart=True), ())
+        squares = total(self._sweep(kernels.sums, (self._shared(x), None)))[2]
+        count = moments.program.size
+        return squares[:count, :count], squares[count:, count:]

@@ -1,0 +1,132 @@
+"""GMM criteria with exact derivatives. Optimisers climb minus half of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.engine.convergence import Point
+from jaxchoice.errors import IdentificationError
+from jaxchoice.inference.dependence import Recipe, gather
+from jaxchoice.moments.conditions import Conditions
+
+
+class Criterion:
+    """The squared length of ``root @ total``."""
+
+    def __init__(self, conditions: Conditions, root: np.ndarray) -> None:
+        self.conditions, self.root, self.progress = conditions, root, conditions.progress
+        self._last: tuple[Point, np.ndarray] | None = None
+
+    def __call__(self, x: np.ndarray) -> Point:
+        return self.with_curvature(x)[0]
+
+    def with_curvature(self, x: np.ndarray) -> tuple[Point, np.ndarray]:
+        """The point, and the part of its information that Gauss and Newton would leave out."""
+        if self._last is None or not np.array_equal(self._last[0].x, x):
+            with np.errstate(all="ignore"):  # callers check that the point is finite
+                self._last = self._evaluate(x.copy())
+        return self._last
+
+    def slope(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        point = self(x)
+        return point.value, point.gradient
+
+    def as_function(self) -> Callable[[Any], jax.Array]:
+        rows, weights = self.conditions.as_function(), self.conditions.sample.total_weights
+        return lambda x: -jnp.sum((self.root @ (rows(x) @ weights)) ** 2) / 2
+
+    def _evaluate(self, x: np.ndarray) -> tuple[Point, np.ndarray]:
+        weighted = self.root @ self.conditions.total(x)
+        if not np.isfinite(weighted).all():
+            return _undefined(x)
+        jacobian, curvature, _ = self.conditions.derivatives(x, self.root.T @ weighted)
+        slopes = self.root @ jacobian
+        information = slopes.T @ slopes + (curvature + curvature.T) / 2
+        return Point(x, -float(weighted @ weighted) / 2, -weighted @ slopes, information), curvature
+
+
+class UpdatedCriterion(Criterion):
+    r"""The continuously updated criterion :math:`m' (g K g')^{-1} m`, for any dependence K.
+
+    Half of it is the maximum over :math:`\lambda` of :math:`\lambda' m - u' K u / 2`, with
+    :math:`u = g' \lambda`. So its derivatives need only those of :math:`u`, and never those of
+    the whole weight matrix.
+    """
+
+    def __init__(self, conditions: Conditions, recipe: Recipe, centered: bool) -> None:
+        super().__init__(conditions, np.eye(len(conditions.names)))
+        self.recipe, self.centered = recipe, centered
+
+    def as_function(self) -> Callable[[Any], jax.Array]:
+        rows, weights = self.conditions.as_function(), self.conditions.sample.total_weights
+
+        def value(x: jax.Array) -> jax.Array:
+            values = rows(x)
+            total = values @ weights
+            return -total @ jnp.linalg.solve(_quadratic_form(self._neighbours, values), total) / 2
+
+        return value
+
+    def _evaluate(self, x: np.ndarray) -> tuple[Point, np.ndarray]:
+        conditions, weights = self.conditions, self.conditions.sample.total_weights
+        values = gather(conditions.rows(x), len(weights))
+        spread, total = self._neighbours(values), values @ weights
+        if not np.isfinite(variance := values @ spread.T).all():
+            return _undefined(x)
+        try:
+            root = conditions.invert(variance)
+        except IdentificationError:
+            return _undefined(x)
+        direction = root.T @ (root @ total)
+        jacobian, curvature, along = conditions.derivatives(
+            x, direction, weights - direction @ spread
+        )
+        turn = root @ (jacobian - spread @ along.T)
+        information = turn.T @ turn + curvature - along @ self._neighbours(along).T
+        value = -float(direction @ total) / 2
+        return Point(x, value, -direction @ jacobian, (information + information.T) / 2), curvature
+
+    def _neighbours(self, lines: np.ndarray) -> np.ndarray:
+        weights = self.conditions.sample.total_weights
+        shares = weights / weights.sum()
+        result = np.empty(lines.shape)
+        for line, out in zip(np.asarray(lines), result, strict=True):
+            out[:] = self.recipe.neighbours(line - line @ shares if self.centered else line)
+            if self.centered:
+                out -= shares * out.sum()
+        return result
+
+
+def _undefined(x: np.ndarray) -> tuple[Point, np.ndarray]:
+    matrix = np.full((len(x), len(x)), np.nan)
+    return Point(x, np.nan, matrix[0], matrix), matrix
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _on_host(linear: Callable[[Any], Any], values: jax.Array) -> jax.Array:
+    shape = jax.ShapeDtypeStruct(values.shape, values.dtype)
+    return jax.pure_callback(linear, shape, values, vmap_method="sequential")
+
+
+@_on_host.defjvp
+def _on_host_jvp(linear: Callable[[Any], Any], primals: Any, tangents: Any) -> Any:
+    return _on_host(linear, *primals), _on_host(linear, *tangents)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _quadratic_form(linear: Callable[[Any], Any], values: jax.Array) -> jax.Array:
+    """v K v', with a symmetric K that only NumPy can apply."""
+    return values @ _on_host(linear, values).T
+
+
+@_quadratic_form.defjvp
+def _quadratic_form_jvp(linear: Callable[[Any], Any], primals: Any, tangents: Any) -> Any:
+    spread = _on_host(linear, *primals)
+    half = tangents[0] @ spread.T
+    return primals[0] @ spread.T, half + half.T

@@ -1,0 +1,133 @@
+"""How strong a linear model's instruments are, and what can be said if they are weak."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.errors import IdentificationError, SpecificationError, counted
+from jaxchoice.inference.dependence import Recipe, choose
+from jaxchoice.moments.linear import LinearConditions
+
+WEAK = 10.0  # Staiger and Stock's rule of thumb
+
+
+def _reduced_form(
+    conditions: LinearConditions, combination: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Its coefficients on the orthonormal excluded instruments, and its residual."""
+    coordinates, residual = conditions.project(combination)
+    return coordinates[-conditions.excluded :], residual
+
+
+def _variance(conditions: LinearConditions, residual: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """Of those coefficients."""
+    excluded, rows = slice(-conditions.excluded, None), conditions.sample.nobs
+    variance = conditions.at(residual).variance(np.zeros(0), recipe)[excluded, excluded]
+    if recipe.kind == "homoskedastic":
+        return variance * rows / max(rows - len(conditions.names), 1)
+    return variance * recipe.factor
+
+
+def _ratio(signal: float, noise: float) -> float:
+    return float(signal / noise) if noise > 0 else np.inf
+
+
+def strength(conditions: LinearConditions, recipe: Recipe) -> pd.DataFrame:
+    """For each endogenous variable: the partial R-squared, the classical F and the effective F.
+
+    The effective F is Montiel Olea and Pflueger's. With several endogenous variables it is taken,
+    as in Sanderson and Windmeijer's conditional F, for what the others leave of each one: the
+    same instrument cannot identify two.
+    """
+    if not conditions.endogenous:
+        return pd.DataFrame(columns=["partial_r2", "f", "f_effective"], dtype=float)
+    units = np.eye(len(conditions.columns))[conditions.endogenous]
+    forms = [_reduced_form(conditions, unit) for unit in units]
+    slopes = np.column_stack([form[0] for form in forms])
+    degrees = (conditions.sample.nobs - len(conditions.names)) / conditions.excluded
+    lines = {}
+    for j, (own, residual) in enumerate(forms):
+        explained, left = own @ own, np.sum((conditions.factor @ residual) ** 2)
+        count = len(units) - 1
+        axes, triangle = np.linalg.qr(np.delete(slopes, j, axis=1), "complete")
+        shares = np.linalg.solve(triangle[:count], own @ axes[:, :count])
+        signal, residual = _reduced_form(
+            conditions, units[j] - shares @ np.delete(units, j, axis=0)
+        )
+        noise = np.trace(
+            axes[:, count:].T @ _variance(conditions, residual, recipe) @ axes[:, count:]
+        )
+        lines[conditions.columns[conditions.endogenous[j]]] = {
+            "partial_r2": explained / (explained + left),
+            "f": _ratio(explained * degrees, left),
+            "f_effective": _ratio(signal @ signal, noise),
+        }
+    return pd.DataFrame.from_dict(lines, orient="index").rename_axis("endogenous")
+
+
+def robust_f(conditions: LinearConditions, recipe: Recipe) -> list[float]:
+    """The Wald statistic of the excluded instruments, over their number."""
+    if recipe.kind == "homoskedastic":
+        recipe = choose(recipe.sample, "robust", None)
+    found = []
+    for unit in np.eye(len(conditions.columns))[conditions.endogenous]:
+        slopes, residual = _reduced_form(conditions, unit)
+        variance = _variance(conditions, residual, recipe)
+        regular = np.linalg.matrix_rank(variance) == len(slopes)
+        found.append(
+            slopes @ np.linalg.solve(variance, slopes) / len(slopes) if regular else np.nan
+        )
+    return found
+
+
+def anderson_rubin(
+    conditions: LinearConditions, x: np.ndarray, recipe: Recipe, level: float
+) -> pd.DataFrame:
+    """The values at which the instruments do not explain y - value * w, found without a grid."""
+    from scipy.linalg import eigvals
+    from scipy.special import fdtri
+
+    if len(conditions.endogenous) != 1:
+        raise SpecificationError(
+            "The Anderson-Rubin set is for one endogenous variable, and this model has "
+            f"{len(conditions.endogenous)}. See first_stage() for the strength of each."
+        )
+    (place,), count = conditions.endogenous, conditions.excluded
+    degrees = recipe.count - (1 if recipe.kind == "cluster" else len(conditions.names))
+    if degrees < (count if recipe.kind == "cluster" else 1):
+        raise IdentificationError(
+            f"{counted(recipe.count, 'independent group')} are too few to test "
+            f"{counted(count, 'instrument')}. Use fewer instruments."
+        )
+    critical = count * fdtri(count, degrees, level)
+
+    # Around the estimate, in units that make the two residuals equally long.
+    at_estimate, error = _reduced_form(conditions, conditions.residual(x))
+    slopes, noise = _reduced_form(conditions, np.eye(len(conditions.columns))[place])
+    lengths = [np.linalg.norm(conditions.factor @ residual) for residual in (error, noise)]
+    unit = lengths[0] / lengths[1] if all(lengths) else 1.0
+    slopes, noise = slopes * unit, noise * unit
+    first, second, both = (_variance(conditions, r, recipe) for r in (error, noise, error + noise))
+
+    # A value t is in the set when constant + t * linear + t**2 * square is positive definite.
+    cross = np.outer(at_estimate, slopes)
+    constant = critical * first - np.outer(at_estimate, at_estimate)
+    linear = cross + cross.T - critical * (both - first - second)
+    square = critical * second - np.outer(slopes, slopes)
+    size, zero, one = abs(constant).max() or 1, np.zeros((count, count)), np.eye(count)
+    roots = eigvals(
+        np.block([[zero, one], [-constant / size, -linear / size]]),
+        np.block([[one, zero], [zero, square / size]]),
+    )
+    ends = np.sort(roots[np.isfinite(roots) & (roots.imag == 0)].real)
+    far = 2 * abs(ends).max(initial=1)
+    inside = [
+        np.linalg.eigvalsh(constant + t * linear + t**2 * square)[0] > 0
+        for t in map(np.mean, pairwise([-far, *ends, far]))
+    ]
+    edges = np.array([-np.inf, *ends, np.inf])[np.diff([False, *inside, False])]
+    limits = x[conditions.regressors.index(place)] + unit * edges.reshape(-1, 2)
+    return pd.DataFrame(limits, [conditions.columns[place]] * len(limits), ["lower", "upper"])

@@ -1,0 +1,196 @@
+"""Linear moments z (y - x'b), solved in closed form from one small factor of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine.moments import MomentKernels, linear_moments, row_blocks
+from jaxchoice.engine.reducer import Blocks, sweep, total
+from jaxchoice.errors import DataError, IdentificationError, counted, listing, quote
+from jaxchoice.moments.conditions import SINGULAR, Conditions
+from jaxchoice.spec.instruments import LinearDesign
+from jaxchoice.spec.parameters import Parameters
+
+_COLLINEAR = 1e-10  # the share of a column's length that the columns before it leave unexplained
+
+
+@dataclass(eq=False, kw_only=True)
+class LinearConditions(Conditions):
+    """The instruments are made orthonormal, so their units and correlations change nothing.
+
+    A *combination* has one coefficient for each of the data's columns.
+    """
+
+    columns: list[str]
+    factor: np.ndarray = field(repr=False)  # F'F is the columns' weighted cross-products
+    outcome: np.ndarray  # a combination: y, less the terms whose coefficients are fixed
+    regressors: list[int]
+    excluded: int  # how many instruments, at the end, are not regressors
+
+    @classmethod
+    def build(
+        cls, sample: Sample, design: LinearDesign, parameters: Parameters
+    ) -> LinearConditions:
+        values = design.exogenous | design.excluded | design.endogenous | design.outcome
+        columns, names = list(values), [*design.exogenous, *design.excluded]
+        if len(sample.survey) < len(names):
+            raise IdentificationError(
+                f"{counted(len(sample.survey), 'row')} cannot support "
+                f"{counted(len(names), 'instrument')}, with the exogenous regressors. Use fewer."
+            )
+        blocks = row_blocks(sample, list(values.values()), len(columns))
+        kernels = MomentKernels(linear_moments, tuple(range(len(columns))))
+        outcome = np.eye(len(columns))[-1]
+        for name, value in parameters.fixed.items():
+            outcome[columns.index(name)] = -value
+        conditions = cls(
+            sample,
+            parameters,
+            names,
+            kernels,
+            blocks,
+            columns=columns,
+            factor=_factor(kernels, blocks, columns),
+            outcome=outcome,
+            regressors=[columns.index(name) for name in parameters.names],
+            excluded=len(design.excluded),
+        )
+        conditions.check()
+        return conditions
+
+    @property
+    def endogenous(self) -> list[int]:
+        return [i for i in self.regressors if self.columns[i] not in self.names]
+
+    @property
+    def basis(self) -> np.ndarray:
+        return self._instruments[1].T
+
+    def check(self) -> None:
+        regressors = [self.columns[i] for i in self.regressors]
+        _refuse_collinear(self.factor[:, self.regressors], regressors, "regressor")
+        _refuse_collinear(self.factor[:, self._places], self.names, "instrument")
+        lengths = np.linalg.norm(self.factor[:, self.regressors], axis=0)
+        left = abs(np.diag(np.linalg.qr(self._jacobian / lengths, "r")))
+        if (lost := left < _COLLINEAR).any():
+            raise IdentificationError(
+                f"The instruments say nothing about {quote(regressors[lost.argmax()])} beyond the "
+                "other regressors. Add an instrument that is correlated with it."
+            )
+
+    def project(self, combination: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its coordinates along the instruments, and the combination that they leave over."""
+        orthonormal, triangle = self._instruments
+        coordinates = orthonormal.T @ (self.factor @ combination)
+        residual = combination.copy()
+        residual[self._places] -= np.linalg.solve(triangle, coordinates)
+        return coordinates, residual
+
+    def at(self, combination: np.ndarray) -> LinearConditions:
+        """The instruments times a given residual, with no parameters."""
+        return replace(self, outcome=combination, regressors=[])
+
+    def residual(self, x: Any) -> Any:
+        return self.outcome - x @ np.eye(len(self.columns))[self.regressors]
+
+    def solve(self, root: np.ndarray) -> np.ndarray | None:
+        orthonormal, triangle = np.linalg.qr(root @ self._jacobian)
+        x = np.zeros(len(self.regressors))
+        for _ in range(2):  # the second round recovers what rounding lost
+            x -= np.linalg.solve(triangle, orthonormal.T @ (root @ self.total(x)))
+        return None if self.parameters.on_bound(x).any() else x
+
+    def limited_information(self) -> np.ndarray:
+        """LIML, which is what continuous updating comes to under homoskedasticity."""
+        spanned = np.column_stack([self.factor[:, self.regressors], self.factor @ self.outcome])
+        orthonormal, triangle = np.linalg.qr(spanned)
+        least = np.linalg.svd(self._instruments[0].T @ orthonormal)[2][-1]
+        scaled = least[:-1] * triangle[-1, -1] / least[-1]
+        return np.linalg.solve(triangle[:-1, :-1], triangle[:-1, -1] - scaled)
+
+    def total(self, x: Any) -> np.ndarray:
+        return self._instruments[0].T @ (self.factor @ self.residual(x))
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        return self._jacobian
+
+    def derivatives(
+        self, x: np.ndarray, direction: np.ndarray, factors: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        flat = np.zeros((len(x), len(x)))
+        if factors is None:
+            return self._jacobian, flat, None
+        padded = np.pad(direction, (0, len(self.columns) - len(direction)))
+        jacobian, _, along = super().derivatives(x, padded, factors)
+        return -jacobian[: len(direction), self.regressors], flat, -along[self.regressors]
+
+    @property
+    def _places(self) -> list[int]:
+        return [self.columns.index(name) for name in self.names]
+
+    @cached_property
+    def _instruments(self) -> tuple[np.ndarray, np.ndarray]:
+        orthonormal, triangle = np.linalg.qr(self.factor[:, self._places])
+        return orthonormal, triangle
+
+    @cached_property
+    def _jacobian(self) -> np.ndarray:
+        return -self._instruments[0].T @ self.factor[:, self.regressors]
+
+    def _shared(self, x: Any) -> Any:
+        # Square, so that one compiled kernel serves every set of instruments.
+        whitening = np.zeros_like(self.factor)
+        whitening[: len(self.names), self._places] = np.linalg.inv(self._instruments[1]).T
+        return self.residual(x), (whitening, np.float64(0))
+
+    def _homoskedastic(self, x: np.ndarray) -> np.ndarray:
+        squares = np.sum((self.factor @ self.residual(x)) ** 2)
+        return np.eye(len(self.names)) * squares / self.sample.total_weights.sum()
+
+    def invert(self, variance: np.ndarray) -> np.ndarray:
+        """A dummy for a single row fits it exactly. Its moment has no variance, so must hold."""
+        values, vectors = np.linalg.eigh(variance)
+        return vectors.T / np.sqrt(np.maximum(values, SINGULAR * (values[-1] or 1)))[:, None]
+
+
+def _factor(kernels: MomentKernels, blocks: Blocks, columns: Sequence[str]) -> np.ndarray:
+    """As accurate as a QR decomposition, from sums alone.
+
+    Cross-products square the condition number. So if it is large they are taken again, of
+    combinations that the first pass shows to be nearly orthonormal.
+    """
+    combinations, back = np.eye(len(columns)), np.eye(len(columns))
+    for _ in range(2):
+        shared = np.zeros(len(columns)), (combinations, np.float64(1))
+        products = total(sweep(kernels.sums, blocks, (shared, None)))[2]
+        if not (finite := np.isfinite(np.diag(products))).all():
+            raise DataError(
+                f"{quote(columns[int(finite.argmin())])} is too large to square. Rescale it."
+            )
+        scale = np.sqrt(np.diag(products))
+        divisor = np.where(scale > 0, scale, 1.0)
+        values, vectors = np.linalg.eigh(products / divisor / divisor[:, None])
+        factor = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * scale @ back
+        if values[0] > 1e-3 * values[-1]:
+            break
+        roots = np.sqrt(np.maximum(values, 1e-14))[:, None]
+        combinations, back = vectors.T / roots / divisor, roots * vectors.T * scale
+    return factor
+
+
+def _refuse_collinear(columns: np.ndarray, names: Sequence[str], role: str) -> None:
+    lengths = np.linalg.norm(columns, axis=0)
+    triangle = np.linalg.qr(columns / np.where(lengths > 0, lengths, 1.0), "r")
+    for j in np.flatnonzero(abs(np.diag(triangle)) < _COLLINEAR)[:1].tolist():
+        loadings = np.linalg.solve(triangle[:j, :j], triangle[:j, j])
+        others = [
+            name for name, loading in zip(names, loadings, strict=False) if abs(loading) > 1e-7
+        ]
+        cause = f"is a linear combination of {listing(others)}" if others else "is 0 in every row"
+        raise IdentificationError(f"The {role} {quote(names[j])} {cause}. Remove it.")

@@ -1,0 +1,218 @@
+"""The GMM estimators: one step, two steps, iterated and continuously updated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxchoice.engine.convergence import Point, Search
+from jaxchoice.engine.newton import newton
+from jaxchoice.engine.optimizer import Optimizer, best_of
+from jaxchoice.engine.reducer import warm_up_share
+from jaxchoice.errors import IdentificationError, SpecificationError
+from jaxchoice.inference.dependence import Recipe
+from jaxchoice.moments.conditions import Conditions
+from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
+from jaxchoice.moments.linear import LinearConditions
+from jaxchoice.moments.verdict import newton_step, why_unfinished
+
+EFFICIENT = ("two-step", "iterated", "cue")
+
+_UPDATES = 500
+_SETTLED = 1e-7  # in standard errors
+
+
+class Minimum(NamedTuple):
+    x: np.ndarray
+    iterations: int = 0
+    unfinished: str | None = None  # why this is no minimum
+    reached: Sequence[float] = ()  # by each start
+    searched: bool = False
+
+
+@dataclass(frozen=True)
+class Estimate:
+    minimum: Minimum
+    root: np.ndarray  # of the weight matrix
+    first_step: np.ndarray
+    notes: tuple[str, ...] = ()
+
+
+def estimate(
+    conditions: Conditions,
+    method: str,
+    root: np.ndarray,
+    recipe: Recipe,
+    centered: bool,
+    optimizer: Optimizer,
+    may_rescale: bool,
+) -> Estimate:
+    """``root`` weights the first step. If that fails, ``may_rescale`` allows better weights."""
+    parameters, notes = conditions.parameters, []
+    start = parameters.values[parameters.free]
+    steps = np.maximum(abs(start), 1) / 2
+    others = list(optimizer.other_starts(start, steps, parameters.bounds))
+
+    # Exactly identified moments have one solution under any weights, so take the easiest.
+    exact = not conditions.spare and conditions.solve(root) is None
+    found = minimize(
+        conditions, _balanced(conditions, start) if exact else root, start, optimizer, others
+    )
+    if exact and parameters.on_bound(found.x).any():
+        found = _then(found, minimize(conditions, root, found.x, optimizer))
+    elif found.unfinished and may_rescale and not exact and method in EFFICIENT:
+        found = minimize(conditions, _balanced(conditions, start), start, optimizer, others)
+        notes.append(
+            "The first step scaled the moments to unit variance, as identity weights failed."
+        )
+    first = found.x
+    if method not in EFFICIENT or found.unfinished:
+        return Estimate(found, root, first)
+    if not conditions.spare and not parameters.on_bound(first).any():
+        with suppress(IdentificationError):  # these weights are only reported
+            root = conditions.efficient_root(first, recipe, centered)
+        return Estimate(found, root, first)
+
+    root = conditions.efficient_root(first, recipe, centered)
+    found = _then(found, minimize(conditions, root, first, optimizer, others))
+    if method == "iterated":
+        found = _iterate(conditions, found, recipe, centered, optimizer)
+    elif method == "cue" and not found.unfinished:
+        found = _then(
+            found, _update_continuously(conditions, found.x, recipe, centered, optimizer, others)
+        )
+    if method != "two-step" and not found.unfinished:
+        root = conditions.efficient_root(found.x, recipe, centered)
+    return Estimate(found, root, first, tuple(notes))
+
+
+def minimize(
+    conditions: Conditions,
+    root: np.ndarray,
+    start: np.ndarray,
+    optimizer: Optimizer,
+    others: Sequence[np.ndarray] = (),
+) -> Minimum:
+    """At fixed weights."""
+    if (solution := conditions.solve(root)) is not None:
+        return Minimum(solution)
+    searches = [_descend(conditions, root, x, optimizer) for x in (start, *others)]
+    # Compare the starts under one scale, that of the best.
+    lengths = [np.linalg.norm(root @ conditions.total(s.point.x)) for _, s in searches]
+    best = int(np.argmin(np.nan_to_num(lengths, nan=np.inf)))
+    criterion, search = searches[best]
+    scale = np.linalg.norm(criterion.root) / np.linalg.norm(root)
+    reached = [
+        -(float(np.nan_to_num(scale * length, nan=np.inf, posinf=np.inf)) ** 2) / 2
+        for length in lengths
+    ]
+    unfinished = why_unfinished(criterion, search, updated=False)
+    return Minimum(search.point.x, search.iterations, unfinished, reached, searched=True)
+
+
+def _descend(
+    conditions: Conditions, root: np.ndarray, x: np.ndarray, optimizer: Optimizer
+) -> tuple[Criterion, Search]:
+    bounds, spent = conditions.parameters.bounds, 0
+    share = warm_up_share(len(conditions.sample.ids), len(conditions.names))
+    fresh = np.array_equal(x, conditions.parameters.values[conditions.parameters.free])
+    if share < 1 and fresh and optimizer.name == "newton":
+        rough = replace(conditions, share=share)
+        criterion = Criterion(rough, _standardized(rough, root, x))
+        if (point := criterion(x)).finite:
+            search = newton(criterion, point, bounds, min(40, optimizer.limit // 2), goal=0.1)
+            if np.isfinite(conditions.total(search.point.x)).all():
+                x, spent = search.point.x, search.iterations
+
+    # From a poor start the moments' variance, which sets the scale, may shrink many times over.
+    scaled = _standardized(conditions, root, x)
+    while True:
+        criterion = Criterion(conditions, scaled)
+        search = _climb(criterion, criterion(x), optimizer, spent)
+        x, moved, spent = search.point.x, search.iterations > spent, search.iterations
+        scaled = _standardized(conditions, root, x)
+        if not moved or np.linalg.norm(scaled) < 30 * np.linalg.norm(criterion.root):
+            return criterion, _polish(criterion, search, optimizer.limit)
+
+
+def _climb(criterion: Criterion, point: Point, optimizer: Optimizer, spent: int) -> Search:
+    bounds, scaled = criterion.conditions.parameters.bounds, np.ones(len(point.x), bool)
+    size = criterion.conditions.sample.nobs
+    return optimizer.climb(criterion, point, bounds, spent, size, scaled)
+
+
+def _polish(criterion: Criterion, search: Search, limit: int) -> Search:
+    """Full Newton steps, for the directions that lopsided weights hide from the search."""
+    conditions, point, iterations = criterion.conditions, search.point, search.iterations
+    goal, previous = 1e-5 if conditions.spare else 1e-15, np.inf
+    while point.finite and iterations < min(limit, search.iterations + 20):
+        move, sizes, convex = newton_step(criterion, point.x)
+        if not (convex and goal < sizes.max() < previous):
+            break
+        trial = criterion(np.clip(point.x + move, *conditions.parameters.bounds))
+        if not trial.finite or trial.value < point.value - 1e-9 * (1 + abs(point.value)):
+            break
+        point, previous, iterations = trial, sizes.max(), iterations + 1
+    return Search(point, iterations, search.trouble)
+
+
+def _iterate(
+    conditions: Conditions, found: Minimum, recipe: Recipe, centered: bool, optimizer: Optimizer
+) -> Minimum:
+    for _ in range(_UPDATES):
+        if found.unfinished:
+            return found
+        x, root = found.x, conditions.efficient_root(found.x, recipe, centered)
+        found = _then(found, minimize(conditions, root, x, optimizer))
+        if np.linalg.norm(root @ conditions.jacobian(found.x) @ (found.x - x)) < _SETTLED:
+            return found
+    return found._replace(
+        unfinished=f"the estimates still moved after {_UPDATES} updates of the weight matrix"
+    )
+
+
+def _update_continuously(
+    conditions: Conditions,
+    x: np.ndarray,
+    recipe: Recipe,
+    centered: bool,
+    optimizer: Optimizer,
+    others: Sequence[np.ndarray],
+) -> Minimum:
+    if recipe.kind == "homoskedastic":
+        if (
+            isinstance(conditions, LinearConditions)
+            and not np.isfinite(np.array(conditions.parameters.bounds)).any()
+        ):
+            return Minimum(conditions.limited_information())
+        raise SpecificationError(
+            "method='cue' with cov='homoskedastic' is for linear models without bounds. Use "
+            "method='iterated', or cov='robust'."
+        )
+    criterion = UpdatedCriterion(conditions, recipe, centered)
+    search, reached = best_of([_climb(criterion, criterion(s), optimizer, 0) for s in (x, *others)])
+    unfinished = why_unfinished(criterion, search, updated=True)
+    return Minimum(search.point.x, search.iterations, unfinished, reached, searched=True)
+
+
+def _then(earlier: Minimum, later: Minimum) -> Minimum:
+    return later._replace(
+        iterations=earlier.iterations + later.iterations,
+        reached=later.reached if len(later.reached) >= len(earlier.reached) else earlier.reached,
+    )
+
+
+def _balanced(conditions: Conditions, x: np.ndarray) -> np.ndarray:
+    deviations = np.sqrt(np.diag(conditions.squares(x)))
+    return np.diag(1 / np.where(deviations > 0, deviations, 1.0))
+
+
+def _standardized(conditions: Conditions, root: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A multiple of the root under which, as with a likelihood, a change of 1 is about noise."""
+    with np.errstate(all="ignore"):
+        variance = np.sum(root @ conditions.squares(x) * root) / len(root)
+    return root / np.sqrt(variance) if 0 < variance < np.inf else root

@@ -1,0 +1,106 @@
+"""The verdict on a GMM estimate: how far its optimum is, and what the moments leave open."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxchoice.engine.convergence import CONVERGED, Search, local_model
+from jaxchoice.inference.diagnosis import Diagnosis, bound_warnings, flat_warning, how_far
+from jaxchoice.moments.conditions import Conditions
+from jaxchoice.moments.criterion import Criterion
+
+NEAR = CONVERGED**0.5  # in standard errors, as for a likelihood
+_FLAT = 1e-12  # as a singular value of the balanced Jacobian
+
+
+class Linearization(NamedTuple):
+    directions: np.ndarray  # (parameters, rank), which root @ Jacobian makes orthonormal
+    bread: np.ndarray  # (parameters, moments)
+    pull: np.ndarray  # (rank, moments): from a total to the gradient along the directions
+    lost: np.ndarray  # a mask of the parameters that move where the moments do not
+
+
+def linearize(jacobian: np.ndarray, root: np.ndarray, inside: np.ndarray) -> Linearization:
+    """Rank is judged after balancing rows and columns, so that no unit can sway it."""
+    balanced, scale = jacobian[:, inside].copy(), np.ones(inside.sum())
+    for _ in range(12):
+        rows, columns = (np.sqrt(abs(balanced).max(axis, initial=0)) for axis in (1, 0))
+        rows, columns = np.where(rows > 0, rows, 1.0), np.where(columns > 0, columns, 1.0)
+        balanced, scale = balanced / rows[:, None] / columns, scale * columns
+    _, values, vectors = np.linalg.svd(balanced, full_matrices=False)
+    kept = values > _FLAT
+    lost = np.zeros_like(inside)
+    lost[inside] = (vectors[~kept] ** 2).sum(axis=0) > 1e-9
+    span = np.zeros((len(inside), kept.sum()))
+    span[inside] = (np.eye(len(kept)) if kept.all() else vectors[kept].T) / scale[:, None]
+
+    slopes = root @ jacobian @ span
+    order = np.argsort(-abs(slopes).max(axis=1, initial=0))  # heavy rows first keeps QR accurate
+    orthonormal, triangle = np.linalg.qr(slopes[order])
+    directions, pull = np.linalg.solve(triangle.T, span.T).T, orthonormal.T @ root[order]
+    return Linearization(directions, directions @ pull, pull, lost)
+
+
+class Step(NamedTuple):
+    move: np.ndarray
+    sizes: np.ndarray  # in standard errors
+    convex: bool
+
+
+def newton_step(criterion: Criterion, x: np.ndarray) -> Step:
+    """It stays accurate when the weights make some moments count far more than others."""
+    conditions = criterion.conditions
+    point, curvature = criterion.with_curvature(x)
+    jacobian, total = conditions.jacobian(x), conditions.total(x)
+    local = linearize(jacobian, criterion.root, ~point.pinned(conditions.parameters.bounds))
+    bend = np.eye(len(local.pull)) + local.directions.T @ curvature @ local.directions
+    values, vectors = np.linalg.eigh((bend + bend.T) / 2)
+    move = -local.directions @ vectors @ (local.pull @ total @ vectors / (abs(values) + 1e-14))
+    variance = np.maximum(np.sum(local.bread @ conditions.squares(x) * local.bread, axis=1), 0)
+    errors = np.sqrt(variance) + abs(local.bread) @ _rounding(jacobian, x)
+    return Step(move, abs(move) / np.where(errors > 0, errors, 1.0), bool((values > 0).all()))
+
+
+def why_unfinished(criterion: Criterion, search: Search, updated: bool) -> str | None:
+    """None at a minimum."""
+    conditions, point = criterion.conditions, search.point
+    parameters = conditions.parameters
+    if not point.finite:
+        return "the criterion is undefined there"
+    if updated:
+        model = local_model(point, parameters.bounds)
+        sizes, convex = np.zeros_like(point.x), model.concave
+        sizes[~point.pinned(parameters.bounds)] = abs(model.gradient)
+        sizes *= np.sqrt(max(model.decrement, 0)) / (sizes.max() or 1)
+    else:
+        _, sizes, convex = newton_step(criterion, point.x)
+    if not convex or sizes.max() > NEAR:
+        where = "" if convex else ", where the criterion is not convex"
+        return how_far(search, where, sizes.max(), parameters.names[sizes.argmax()])
+    return None
+
+
+def diagnose(
+    conditions: Conditions, root: np.ndarray, x: np.ndarray, unfinished: str | None
+) -> Diagnosis:
+    parameters, shape = conditions.parameters, (len(x), len(conditions.names))
+    if unfinished:
+        return Diagnosis.failure(unfinished, shape)
+    on_bound, jacobian = parameters.on_bound(x), conditions.jacobian(x)
+    local = linearize(jacobian, root, ~on_bound)
+    warnings = bound_warnings(parameters, x, on_bound)
+    if local.lost.any():
+        warnings.append(flat_warning("criterion", np.array(parameters.names, object)[local.lost]))
+    elif not conditions.spare and not on_bound.any() and conditions.solve(root) is None:
+        noise = np.sqrt(np.diag(conditions.squares(x))) + _rounding(jacobian, x)
+        if (unsolved := abs(conditions.total(x)) > NEAR * noise).any():
+            name = conditions.names[unsolved.argmax()]
+            return Diagnosis.failure(f"no value was found that sets {name!r} to 0", shape)
+    return Diagnosis(not local.lost.any(), local.bread, ~on_bound & ~local.lost, tuple(warnings))
+
+
+def _rounding(jacobian: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A floor under each moment's noise, for models that fit exactly."""
+    return 1e-10 * abs(jacobian) @ abs(x)
