@@ -24,3 +24,21 @@ def travel_mode() -> pd.DataFrame:
     statsmodels' ``modechoice``, with the columns renamed.
     """
     return pd.read_csv(Path(__file__).with_name("travel_mode.csv"))
+
+
+def us_macro() -> pd.DataFrame:
+    """The United States by quarter, from 1959 to 2009.
+
+    ============= ==============================================================
+    year, quarter when
+    consumption   real personal consumption, in billions of chained 2005 dollars
+    income        real disposable income, likewise
+    population    in millions
+    cpi           the consumer price index at the end of the quarter
+    interest      the 3-month Treasury bill rate, in per cent a year
+    ============= ==============================================================
+
+    The series are from FRED, Federal Reserve Bank of St. Louis, and are in the public domain.
+    This copy is part of statsmodels' ``macrodata``, compiled by Skipper Seabold.
+    """
+    return pd.read_csv(Path(__file__).with_name("us_macro.csv"))
