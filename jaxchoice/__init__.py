@@ -9,14 +9,23 @@ import jax
 from jaxchoice import datasets
 from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.errors import DataError, EstimationWarning, IdentificationError, SpecificationError
+from jaxchoice.models.binary import BinaryLogit, BinaryProbit
 from jaxchoice.models.conditional_logit import ConditionalLogit
+from jaxchoice.models.cross_nested_logit import CrossNestedLogit
+from jaxchoice.models.custom_choice_model import CustomChoiceModel
 from jaxchoice.models.fit import Fit
+from jaxchoice.models.fixed_effects_logit import FixedEffectsLogit
 from jaxchoice.models.gmm import GMM
 from jaxchoice.models.linear_gmm import LinearGMM
 from jaxchoice.models.mixed_logit import MixedLogit
 from jaxchoice.models.mle import MLE
+from jaxchoice.models.multinomial_logit import MultinomialLogit
+from jaxchoice.models.nested_logit import NestedLogit
+from jaxchoice.models.ordered import OrderedLogit, OrderedProbit
+from jaxchoice.models.ranked_logit import RankedLogit
+from jaxchoice.spec.declarations import PerAlternative
 from jaxchoice.spec.mixing import Normal
-from jaxchoice.spec.parameters import Fixed, Param, PerAlternative
+from jaxchoice.spec.parameters import Fixed, Param
 from jaxchoice.spec.transforms import boxcox
 
 jax.config.update("jax_enable_x64", True)
@@ -26,18 +35,28 @@ __version__ = "0.1.0"
 __all__ = [
     "GMM",
     "MLE",
+    "BinaryLogit",
+    "BinaryProbit",
     "ChoiceData",
     "ConditionalLogit",
+    "CrossNestedLogit",
+    "CustomChoiceModel",
     "DataError",
     "EstimationWarning",
     "Fit",
     "Fixed",
+    "FixedEffectsLogit",
     "IdentificationError",
     "LinearGMM",
     "MixedLogit",
+    "MultinomialLogit",
+    "NestedLogit",
     "Normal",
+    "OrderedLogit",
+    "OrderedProbit",
     "Param",
     "PerAlternative",
+    "RankedLogit",
     "SpecificationError",
     "boxcox",
     "datasets",

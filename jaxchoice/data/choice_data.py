@@ -37,6 +37,7 @@ class ChoiceData:
         alternative: Hashable | None = None,
         person: Hashable | None = None,
         available: Hashable | None = None,
+        rank: Hashable | None = None,
     ) -> ChoiceData:
         """Read one row per situation and alternative, in any order.
 
@@ -54,11 +55,16 @@ class ChoiceData:
             again for each person.
         available
             A 0/1 column. An alternative that has no row is unavailable too.
+        rank
+            In place of ``choice``, the column of ranks, with 1 for the best. Those below all
+            that were ranked may be missing, 0, or tied for last.
         """
         columns = list(situation) if isinstance(situation, list | tuple) else [situation]
         if not columns:
             raise DataError("situation= is empty. Name the column that identifies a situation.")
-        return cls(read_long(Frame(df), choice, columns, alternative, person, available))
+        if choice is not None and rank is not None:
+            raise DataError("Pass choice= or rank=, not both. The first rank is the choice.")
+        return cls(read_long(Frame(df), choice, columns, alternative, person, available, rank))
 
     @classmethod
     def from_wide(
@@ -103,6 +109,25 @@ class ChoiceData:
     def situations(self) -> pd.Index:
         """The situations' ids, in the order of their first rows."""
         return self._survey.situations[np.argsort(self._survey.input_position)]
+
+    @property
+    def choices(self) -> pd.Series:
+        """The label that was chosen in each situation, or missing if that is unknown."""
+        survey, order = self._survey, np.argsort(self._survey.input_position)
+        chosen = survey.sets.chosen
+        codes = np.where(
+            chosen < 0, -1, survey.sets.alternative_codes()[np.arange(len(chosen)), chosen]
+        )
+        labels = pd.Series(survey.labels).reindex(codes[order])
+        return labels.set_axis(self.situations).rename("choice")
+
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """Each alternative's rank in each situation, or NaN."""
+        survey, sets = self._survey, self._survey.sets
+        if sets.marks is None:
+            raise DataError("This data has no rankings. Pass rank= when you build it.")
+        return survey.table_of(np.where(sets.marks > 0, sets.marks, np.nan), np.nan)
 
     @property
     def columns(self) -> list[Hashable]:

@@ -89,14 +89,14 @@ def as_labels(column: Column) -> Labels:
     return Labels(codes, pd.Index(levels))
 
 
-def _flag_levels(labels: Labels) -> np.ndarray:
+def flag_levels(labels: Labels) -> np.ndarray:
     return np.array([_FLAGS.get(str(level).casefold(), np.nan) for level in labels.levels])
 
 
 def as_flags(column: Column, name: Hashable, hint: str = "") -> np.ndarray:
     """1 for yes, 0 for no and -1 for missing."""
     labels = as_labels(column)
-    meaning = _flag_levels(labels)
+    meaning = flag_levels(labels)
     if np.isnan(meaning).any():
         raise DataError(
             f"Column {quote(name)} must hold 0/1, True/False or yes/no, but it holds "
@@ -111,7 +111,7 @@ def as_numbers(column: Column, name: Hashable) -> np.ndarray:
         return column
     labels = column.compact()
     numeric = pd.api.types.is_numeric_dtype(labels.levels)
-    meaning = labels.levels.to_numpy(float) if numeric else _flag_levels(labels)
+    meaning = labels.levels.to_numpy(float) if numeric else flag_levels(labels)
     if np.isnan(meaning).any():
         refuse_times(labels, name)
         refuse_numbers_as_text(labels, name)

@@ -86,6 +86,9 @@ class Frame:
             )
         return as_labels(column)
 
+    def to_pandas(self) -> pd.DataFrame:
+        return self._frame if isinstance(self._frame, pd.DataFrame) else self._frame.to_pandas()
+
     def locate(self, name: Hashable, rows: np.ndarray) -> tuple[Hashable, pd.Index]:
         return name, self.index[np.sort(rows)]
 

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Labels, as_flags, combine, unify_case
-from jaxchoice.data.frame import Frame
+from jaxchoice.data.columns import Labels, as_flags, as_numbers, combine, unify_case
+from jaxchoice.data.frame import Frame, describe_rows
+from jaxchoice.data.ranks import read_ranks
 from jaxchoice.data.sets import ChoiceSets, require_size
 from jaxchoice.data.survey import Gap, Survey, refuse_unavailable_choices
 from jaxchoice.errors import DataError, counted, quote
@@ -27,6 +28,7 @@ def read_long(
     alternative: Hashable | None,
     person: Hashable | None,
     available: Hashable | None,
+    rank: Hashable | None,
 ) -> Survey:
     keys = {name: frame.ids(name) for name in [*([] if person is None else [person]), *situation]}
     line = combine(list(keys.values()))
@@ -74,15 +76,29 @@ def read_long(
                 dict(zip(situations[line[wrong]], names, strict=True)), available
             )
 
+    ranks = None
+    if rank is not None:
+        values = as_numbers(frame.column(rank), rank).astype(float)
+        if available is not None and len(wrong := np.flatnonzero(closed & (values > 0))):
+            raise DataError(
+                f"Column {quote(rank)} ranks alternatives that {quote(available)} marks "
+                f"unavailable, in {describe_rows(frame.index[wrong])}. Leave those ranks missing."
+            )
+        ranks = read_ranks(values, rows, situations, rank)
+        blank = ~ranks.any(axis=1)
+        chosen = np.where(blank, -1, (ranks == 1).argmax(axis=1)).astype(np.int32)
+        if blank.any():
+            gaps.append(Gap(rank, frame.index[blank[line]], blank, in_choice=True))
+
     return Survey(
         table=frame,
-        sets=ChoiceSets(rows, codes, chosen),
+        sets=ChoiceSets(rows, codes, chosen, ranks),
         situations=situations,
         input_position=first,
         alternatives=None if labels is None else tuple(labels.levels.tolist()),
         persons=None if person is None else keys[person][first],
         person_column=person,
-        has_choice=choice is not None,
+        has_choice=choice is not None or rank is not None,
         gaps=tuple(gaps),
     )
 

@@ -4,13 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
+from jaxchoice.errors import DataError
 
 
 def read_rows(data: Any) -> Survey:
     """Each row is a situation, and so gets weights, clusters and checks as choice data does."""
+    if isinstance(data, ChoiceData):
+        raise DataError(
+            "This model takes a data frame with one row per observation, not ChoiceData. For "
+            "attributes of the alternatives, use jc.ConditionalLogit."
+        )
     frame = Frame(data)
     rows = np.arange(len(frame), dtype=np.int32)
     return Survey(

@@ -48,6 +48,17 @@ class Survey:
     def alternative_count(self) -> int:
         return self.sets.width if self.alternatives is None else len(self.alternatives)
 
+    @property
+    def labels(self) -> pd.Index:
+        """Of the alternatives. Unlabelled options are numbered from 1."""
+        return pd.Index(self.alternatives or range(1, self.sets.width + 1), tupleize_cols=False)
+
+    def table_of(self, values: np.ndarray, empty: float = 0.0) -> pd.DataFrame:
+        """Values by slot, with a row per situation in the user's order, and a column per label."""
+        order = np.argsort(self.input_position, kind="stable")
+        values = self.sets.spread(values, self.alternative_count, empty).take(order, axis=0)
+        return pd.DataFrame(values, self.situations[order], self.labels, copy=False)
+
     @cached_property
     def offered(self) -> np.ndarray:
         """Whether each alternative is available anywhere."""

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
+from jaxchoice.data.frame import describe_rows
 from jaxchoice.data.survey import Survey
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.reducer import sweep
@@ -41,37 +41,37 @@ def refuse_new_alternatives(fitted: Design, survey: Survey, needs: tuple[str, ..
         labels = [survey.alternatives[j] for j in np.flatnonzero(new)]
         raise DataError(
             f"The fit never saw the alternatives {listing(labels)}, so it has no {listing(own)} "
-            "for them. Correct the labels, mark them unavailable, or fit a model without "
-            "parameters by alternative."
+            "for them. Correct the labels, or mark them unavailable."
         )
 
 
 def probabilities(design: Design, objective: Objective, theta: np.ndarray) -> np.ndarray:
     """By situation and slot."""
     survey = design.survey
-    values = np.empty((len(survey) + 1, survey.sets.width))  # padding lands in the last line
-    done = 0
-    kernel = objective.likelihood.probabilities
-    for result in sweep(kernel, objective.blocks, (theta, objective.tables)):
-        values[objective.layout.situations[done : done + len(result.units)]] = result.per_unit
-        done += len(result.units)
+    values = np.zeros((len(survey) + 1, survey.sets.width))  # padding lands in the last line
+    for likelihood, layout, blocks in objective.parts:
+        done = 0
+        for result in sweep(likelihood.probabilities, blocks, (theta, objective.tables)):
+            situations = layout.situations[done : done + len(result.units)]
+            values[situations, : result.per_unit.shape[-1]] = result.per_unit
+            done += len(result.units)
     values = values[:-1]
     if np.isnan(values).any():
         refuse_undefined(design, theta, "at the estimates")
         raise SpecificationError(
-            "The utility is not finite for some draws of the random coefficients. Write it so "
-            "that it is defined for all their values."
+            f"Some probabilities are undefined at {objective.parameters.describe(theta)}. Check "
+            "that the model allows these values, and that the utility is defined for all values "
+            "of any random coefficients."
         )
     return values
 
 
-def probability_table(survey: Survey, values: np.ndarray) -> pd.DataFrame:
-    """One row per situation, in the user's order, and one column per alternative."""
-    order = np.argsort(survey.input_position, kind="stable")
-    labels = survey.alternatives or range(1, survey.sets.width + 1)
-    return pd.DataFrame(
-        survey.sets.spread(values, len(labels), 0.0).take(order, axis=0),
-        survey.situations[order],
-        pd.Index(labels, tupleize_cols=False),
-        copy=False,
-    )
+def crossing(survey: Survey, values: np.ndarray) -> list[str]:
+    """A warning, if a generalized ordered model gives some rows no valid probabilities."""
+    if not (crossed := (values < 0).any(axis=1)).any():
+        return []
+    return [
+        f"The cumulative probabilities cross in {describe_rows(survey.situations[crossed])}, "
+        "which would make a probability negative, so their predictions are NaN. Make fewer "
+        "variables nonparallel, or merge levels."
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchoice.data.sets import ChoiceSets
 from jaxchoice.engine import stages
 from jaxchoice.engine.layout import Chunk, chunk_builder, power_of_two, situation_layout
 from jaxchoice.engine.likelihood import ROW_AXES, Likelihood, Shared
-from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.objective import Part
 from jaxchoice.engine.reducer import Blocks
 from jaxchoice.families.base import Family
 from jaxchoice.families.logit import Logit, log_probabilities
-from jaxchoice.spec.parameters import Parameters
-from jaxchoice.spec.utility import Design, Utility
+from jaxchoice.spec.utility import Utility
 
 _CHUNK_CELLS = 2**15  # of the Jacobian: a chunk's temporaries stay in the processor's cache
 _BLOCK_CELLS = 2**21
@@ -47,8 +48,14 @@ class ClosedForm(Likelihood):
         own = self.utility.size + np.array(self.free, np.intp)
         return np.append(self.utility.entries(self.dense + self.diagonal), own)
 
-    def on(self, design: Design, parameters: Parameters, weights: np.ndarray) -> Objective:
-        """This likelihood on some data."""
+    def on(
+        self,
+        sets: ChoiceSets,
+        columns: Sequence[np.ndarray],
+        weights: np.ndarray,
+        members: np.ndarray | None = None,
+    ) -> Part:
+        """This likelihood on some data, or on some of its situations."""
         width = self.utility.program.size
         entries = len(self.entries)
         tangents = len(self.utility.entries(self.dense)) + len(self.diagonal) + len(self.free)
@@ -57,9 +64,9 @@ class ClosedForm(Likelihood):
         rows = min(entries, 256) if self.diagonal else 4 * entries / width
         per_chunk = power_of_two(max(_CHUNK_CELLS / cells / 1.5, rows, 4))
         most = power_of_two(_BLOCK_CELLS / (per_chunk * max(cells, entries)) / 1.5)
-        layout = situation_layout(len(design.survey), per_chunk)
-        build = chunk_builder(design.survey.sets, design.all_columns, layout, weights)
-        return Objective(self, parameters, layout, Blocks(layout.units, build, most))
+        layout = situation_layout(len(sets if members is None else members), per_chunk, members)
+        build = chunk_builder(sets, columns, layout, weights)
+        return Part(self, layout, Blocks(layout.units, build, most))
 
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
         return self._apply(self.family.log_likelihood, shared, chunk)
@@ -97,7 +104,8 @@ class ClosedForm(Likelihood):
         return shared[0][self.utility.size :]
 
     def _outcome(self, chunk: Chunk) -> jax.Array:
-        return chunk.marks if self.family.reads_marks else chunk.chosen
+        marked = self.family.reads_marks and chunk.marks is not None
+        return chunk.marks if marked else chunk.chosen
 
     def _per_alternative(
         self, first: stages.Slopes, second: stages.Response, chunk: Chunk

@@ -42,11 +42,13 @@ def power_of_two(number: float) -> int:
     return 1 << max(0, math.ceil(number) - 1).bit_length()
 
 
-def situation_layout(count: int, per_chunk: int) -> Layout:
-    """Each situation is a unit."""
+def situation_layout(count: int, per_chunk: int, members: np.ndarray | None = None) -> Layout:
+    """Each situation is a unit. ``members`` lists them, if they are not the first ``count``."""
     per_chunk = min(per_chunk, power_of_two(count))
     situations = np.arange(math.ceil(count / per_chunk) * per_chunk, dtype=np.int32)
     situations[count:] = -1
+    if members is not None:
+        situations[:count] = members
     return Layout(*[situations.reshape(-1, per_chunk)] * 2)
 
 
@@ -109,7 +111,7 @@ def chunk_builder(
     def build(span: slice, capacity: int) -> Chunk:
         situations, units = layout.situations[span], layout.units[span]
         owners = None if layout.owners is None else layout.owners[span]
-        source = np.maximum(situations, 0)
+        source = np.where(situations < 0, situations[0, 0], situations)
         rows = filled.take(source, axis=0).astype(np.intp)
         columns = _aligned((capacity, len(values), *rows.shape[1:]), np.dtype(float))
         first = rows.flat[0]

@@ -20,7 +20,7 @@ from jaxchoice.engine.layout import Chunk, chunk_builder, panel_layout, power_of
 from jaxchoice.engine.likelihood import Likelihood, Shared, by_unit
 from jaxchoice.engine.mixture_general import GeneralStage
 from jaxchoice.engine.mixture_linear import LinearStage
-from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.objective import Objective, Part
 from jaxchoice.engine.reducer import Blocks
 from jaxchoice.families.logit import log_probabilities
 from jaxchoice.spec.draws import Sampler, normal_quantile
@@ -84,7 +84,7 @@ class Mixture(Likelihood):
         build = chunk_builder(design.survey.sets, design.all_columns, layout, weights, keys)
         blocks = Blocks(layout.units, build, most)
         tables = Draws.plain(self.sampler, len(self.mixed.random), draws, batch_size)
-        return Objective(self, parameters, layout, blocks, tables)
+        return Objective((Part(self, layout, blocks),), parameters, tables)
 
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
         theta, draws = shared

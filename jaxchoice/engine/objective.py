@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,19 +22,25 @@ from jaxchoice.spec.parameters import Parameters
 _KEPT_SCORES = 2**23  # numbers; beyond this, scores are computed again when they are needed
 
 
-@dataclass
-class Objective:
+class Part(NamedTuple):
+    """Units of one shape. All parts of an objective have the same derivatives' entries."""
+
     likelihood: Likelihood
-    parameters: Parameters
     layout: Layout
     blocks: Blocks
+
+
+@dataclass
+class Objective:
+    parts: tuple[Part, ...]
+    parameters: Parameters
     tables: Any = None
     share: float = 1.0
     progress: Progress = field(default_factory=Progress)
     _last: tuple[Point, list[Result]] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        entries = self.likelihood.entries
+        entries = self.parts[0].likelihood.entries
         order = np.argsort(entries)
         self._free = order[np.searchsorted(entries[order], self.parameters.free)]
 
@@ -44,8 +52,8 @@ class Objective:
         if self._last is not None and np.array_equal(self._last[0].x, x):
             return self._last[0]
         self._last, kept = None, []
-        results: Any = self._sweep(self.likelihood.derivatives, x)
-        if self.blocks.units.size * len(self.likelihood.entries) <= _KEPT_SCORES:
+        results: Any = self._sweep("derivatives", x)
+        if sum(part.layout.units.size for part in self.parts) * len(x) <= _KEPT_SCORES:
             results = kept = list(results)
         value, gradient, information = total(results)
         information = information[np.ix_(self._free, self._free)]
@@ -55,30 +63,37 @@ class Objective:
         return self._last[0]
 
     def slope(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = total(self._sweep(self.likelihood.slope, x))
+        value, gradient = total(self._sweep("slope", x))
         return float(value), gradient[self._free]
 
     def scores(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Units and their unweighted scores (parameters, units), a block at a time."""
         known = self._last[1] if self._last and np.array_equal(self._last[0].x, x) else []
-        for result in known or self._sweep(self.likelihood.derivatives, x):
+        for result in known or self._sweep("derivatives", x):
             units, scores = result.by_unit()
             yield units, scores[self._free]
 
-    def _sweep(self, kernel: Any, x: np.ndarray) -> Iterator[Result]:
+    def _sweep(self, kernel: str, x: np.ndarray) -> Iterator[Result]:
         shared = self.parameters.expand(x), self.tables
-        return self.progress.track(sweep(kernel, self.blocks, shared, self.share), len(self.blocks))
+        results = chain.from_iterable(
+            sweep(getattr(part.likelihood, kernel), part.blocks, shared, self.share)
+            for part in self.parts
+        )
+        return self.progress.track(results, sum(len(part.blocks) for part in self.parts))
 
     def as_function(self, factor: float = 1.0) -> Callable[[Any], jax.Array]:
         """The same value as a pure JAX function, which users can differentiate."""
-        likelihood, parameters = self.likelihood, self.parameters
-        arrays = self.tables, self.blocks.joined()
+        likelihoods, parameters = [part.likelihood for part in self.parts], self.parameters
+        arrays = self.tables, [part.blocks.joined() for part in self.parts]
 
         @jax.jit
         def summed(x: jax.Array, tables: Any, chunks: Any) -> jax.Array:
             theta = jnp.asarray(parameters.values).at[parameters.free].set(x)
-            each = jax.checkpoint(lambda chunk: likelihood.loglik((theta, tables), chunk))
-            return factor * jax.lax.map(each, chunks).sum()
+            values = [
+                jax.lax.map(jax.checkpoint(partial(likelihood.loglik, (theta, tables))), part)
+                for likelihood, part in zip(likelihoods, chunks, strict=True)
+            ]
+            return factor * jnp.concatenate(values).sum()
 
         def loglik(params: Any) -> jax.Array:
             with jax.enable_x64(True):

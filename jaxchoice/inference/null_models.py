@@ -6,6 +6,7 @@ import numpy as np
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.closed_form import ClosedForm
 from jaxchoice.engine.newton import newton
+from jaxchoice.engine.objective import Objective
 from jaxchoice.families.base import Family
 from jaxchoice.families.logit import Logit
 from jaxchoice.spec.formula import UtilityFormula
@@ -30,6 +31,7 @@ def constants_only(sample: Sample, family: Family) -> float:
         likelihood = ClosedForm(
             design.utility(parameters.free), family if family.reads_marks else Logit()
         )
-        objective = likelihood.on(design, parameters, sample.by_situation(sample.total_weights))
+        part = likelihood.on(design.survey.sets, [], sample.by_situation(sample.total_weights))
+        objective = Objective((part,), parameters)
         start = objective(np.zeros(len(parameters.free)))
         return newton(objective, start, parameters.bounds, 200).point.value * sample.weight_scale

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from jaxchoice.data.choice_data import survey_of
+import numpy as np
+
+from jaxchoice.data.choice_data import ChoiceData, survey_of
 from jaxchoice.data.sample import Sample
 from jaxchoice.data.survey import Survey
 from jaxchoice.effects.predict import refuse_new_alternatives
+from jaxchoice.effects.simulate import draw_order, with_choices
 from jaxchoice.errors import DataError, SpecificationError
-from jaxchoice.models.discrete_model import DiscreteModel
+from jaxchoice.models.discrete_model import DiscreteModel, Forecast
+from jaxchoice.models.likelihood_fit import DiscreteFit
+from jaxchoice.spec.declarations import check_params
 from jaxchoice.spec.formula import UtilityFormula
-from jaxchoice.spec.parameters import check_params
 from jaxchoice.spec.utility import Design
 
 
-class ChoiceModel(DiscreteModel):
+class ChoiceModel(DiscreteModel[DiscreteFit]):
     """A utility, as a formula or a function, and a way to turn it into probabilities."""
 
     _by_label: tuple[str, ...] = ()  # what the family needs to know of each alternative
@@ -60,3 +64,8 @@ class ChoiceModel(DiscreteModel):
                 "situation= must name the column that a situation's rows share."
             )
         return sample
+
+    def _draw(self, forecast: Forecast, generator: np.random.Generator) -> ChoiceData:
+        survey = forecast[0].survey
+        keys = draw_order(survey, self._probabilities(forecast), generator)
+        return ChoiceData(with_choices(survey, keys.argmin(axis=1)))

@@ -34,6 +34,7 @@ class Solution:
     iterations: int
     optimizer: str | None  # None: a closed form
     reached: Sequence[float] = ()  # by each start, on the scale of a log-likelihood
+    turn: np.ndarray | None = None  # from the estimates to the reported ones, if they differ
 
 
 class Fit(ABC):
@@ -64,7 +65,9 @@ class Fit(ABC):
     @property
     def params(self) -> pd.Series:
         """The estimates. Parameters that were held are in :attr:`fixed`."""
-        return pd.Series(self._estimates, self._names, name="estimate", copy=True)
+        turn = self._solution.turn
+        values = self._estimates if turn is None else turn @ self._estimates
+        return pd.Series(values, self._names, name="estimate", copy=True)
 
     @property
     def fixed(self) -> pd.Series:
@@ -74,8 +77,10 @@ class Fit(ABC):
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of the estimates. It is NaN for any that cannot be trusted."""
-        reliable = self._solution.diagnosis.reliable
-        matrix = np.where(np.outer(reliable, reliable), self._covariance.matrix, np.nan)
+        reliable, matrix = self._solution.diagnosis.reliable, self._covariance.matrix
+        if (turn := self._solution.turn) is not None:
+            reliable, matrix = ~turn[:, ~reliable].any(axis=1), turn @ matrix @ turn.T
+        matrix = np.where(np.outer(reliable, reliable), matrix, np.nan)
         return pd.DataFrame(matrix, self._names, self._names)
 
     @property

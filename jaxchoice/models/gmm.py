@@ -20,14 +20,16 @@ from jaxchoice.models.discrete_model import DiscreteModel
 from jaxchoice.models.gmm_fit import GMMFit
 from jaxchoice.models.likelihood_model import LikelihoodModel
 from jaxchoice.models.moment_model import MomentModel, Setup, require_enough
+from jaxchoice.models.problem import Problem
 from jaxchoice.models.search import maximize
 from jaxchoice.moments.conditions import Conditions, InstrumentedConditions
 from jaxchoice.moments.criterion import Criterion
+from jaxchoice.spec.declarations import check_params, declare, split_overrides
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse
 from jaxchoice.spec.function import describe
 from jaxchoice.spec.instruments import with_intercept
 from jaxchoice.spec.moments import ROLE, TracedMoments, trace_moments
-from jaxchoice.spec.parameters import Parameters, check_params, declare, split_overrides
+from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.terms import Part
 
 Source = Callable[..., Any] | LikelihoodModel[Any]
@@ -152,14 +154,14 @@ class GMM(MomentModel[GMMFit]):
         problem = model._problem(sample, design, replace(own, entries=parameters.entries[:size]))
         found = maximize(problem, replace(optimizer, name="newton"))[0].point.x
         parameters = parameters.override(dict(zip(own.names, found, strict=True)))
-        objective, free = problem.objective, tuple(own.free.tolist())
+        if len(problem.objective.parts) > 1:  # moments are summed over chunks of one shape
+            problem = Problem.closed_form(problem.family, sample, design, problem.parameters)
+        ((likelihood, _, blocks),), free = problem.objective.parts, tuple(own.free.tolist())
         program = traced.program if traced else None
-        moments = ScoreMoments(
-            objective.likelihood, size, free, program, len(design.columns), discrete
-        )
+        moments = ScoreMoments(likelihood, size, free, program, len(design.columns), discrete)
         kernels = MomentKernels(moments, tuple(parameters.free.tolist()))
         conditions = Conditions(
-            sample, parameters, names, kernels, objective.blocks, objective.tables
+            sample, parameters, names, kernels, blocks, problem.objective.tables
         )
         x = _checked_start(conditions)
         doubts = design.program.doubts() + (program.doubts() if program else [])

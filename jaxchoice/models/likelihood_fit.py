@@ -7,12 +7,12 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxchoice.errors import listing
 from jaxchoice.inference import covariance, dependence
-from jaxchoice.inference.null_models import constants_only
 from jaxchoice.models.fit import Fit, Solution
 from jaxchoice.models.problem import Problem
 
@@ -96,7 +96,7 @@ class DiscreteFit(LikelihoodFit):
     @cached_property
     def loglik_constants_only(self) -> float:
         """The log-likelihood of a logit with only a constant for each alternative or outcome."""
-        return constants_only(self._sample, self._problem.family)
+        return self.model._constants_only(self._problem)
 
     def predict(self, data: Any = None) -> pd.DataFrame:
         """Probabilities with a row per situation or row, and a column per alternative or outcome.
@@ -104,7 +104,13 @@ class DiscreteFit(LikelihoodFit):
         Without ``data``, they are for the data of the fit. A mixed logit averages them over the
         population's tastes.
         """
-        return self.model._predict(self._problem, self._theta, data)
+        with jax.enable_x64(True):
+            return self.model._predict(self._problem, self._theta, data)
+
+    def simulate(self, data: Any = None, *, seed: int = 0) -> Any:
+        """The data of the fit, or new data, with outcomes drawn at the estimates."""
+        with jax.enable_x64(True):
+            return self.model._simulate(self._problem, self._theta, data, seed)
 
     def _doubts(self) -> list[str]:
         recipe, found = self._covariance.recipe, self._solution.diagnosis

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -21,8 +22,10 @@ from jaxchoice.models.fit import Solution
 from jaxchoice.models.likelihood_fit import LikelihoodFit
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.search import maximize
+from jaxchoice.spec.centring import centre
+from jaxchoice.spec.declarations import check_params, split_overrides
 from jaxchoice.spec.function import UtilityFunction
-from jaxchoice.spec.parameters import Parameters, check_params, split_overrides
+from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Specification
 
 Result = TypeVar("Result", bound=LikelihoodFit)
@@ -34,6 +37,7 @@ class LikelihoodModel(ABC, Generic[Result]):
     title: str
     _result: type[Result]
     _panel = False  # whether a person's choices form one unit
+    _reserved: tuple[str, ...] = ()  # names in params that are the family's, not the function's
     _specification: Specification
     _overrides: dict[str, Any]
 
@@ -84,7 +88,9 @@ class LikelihoodModel(ABC, Generic[Result]):
         """
         options = Optimizer.choose(optimizer, max_iterations, starts)
         with jax.enable_x64(True):
-            problem = self._prepare(data, weights, frequency, missing, cluster, start)
+            problem = self._prepare(
+                data, weights, frequency, missing, cluster, start, centring=True
+            )
             recipe = dependence.choose(problem.sample, cov, cluster)
             with problem.objective.progress.shown(progress):
                 search, reached = maximize(problem, options)
@@ -97,6 +103,7 @@ class LikelihoodModel(ABC, Generic[Result]):
                     search.iterations,
                     options.name,
                     reached,
+                    problem.turn,
                 )
                 fit = self._result(self, problem, solution, recipe)
         return fit._announced()
@@ -121,7 +128,7 @@ class LikelihoodModel(ABC, Generic[Result]):
     def _family(self, design: Design) -> Family: ...
 
     def _use_function(self, function: Callable[..., Any], params: Any, role: str) -> None:
-        own, self._overrides = split_overrides(check_params(params))
+        own, self._overrides = split_overrides(check_params(params), self._reserved)
         self._specification = UtilityFunction(function, tuple(own.items()), role)
 
     def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
@@ -133,6 +140,10 @@ class LikelihoodModel(ABC, Generic[Result]):
 
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
         return Problem.closed_form(self._family(design), sample, design, parameters)
+
+    def _constants(self, design: Design, parameters: Parameters) -> tuple[range, float]:
+        """The places of a formula's constants, and the sign with which they enter."""
+        return range(parameters.groups[0].size if parameters.labels[0] == "Intercept" else 0), 1.0
 
     def _notes(self, problem: Problem, theta: np.ndarray) -> list[str]:
         """Conventions that the summary should state."""
@@ -158,6 +169,7 @@ class LikelihoodModel(ABC, Generic[Result]):
         missing: str = "raise",
         cluster: Hashable | None = None,
         start: Any = None,
+        centring: bool = False,
     ) -> Problem:
         sample, design, parameters = self._specify(
             self._survey(data),
@@ -170,4 +182,9 @@ class LikelihoodModel(ABC, Generic[Result]):
         if not len(parameters.free):
             raise SpecificationError("The model has no parameter to estimate. Add or free one.")
         refuse_reading_unavailable(design, parameters.values)
-        return self._problem(sample, design, parameters)
+        turn = None
+        if centring and design.shiftable:
+            design, parameters, turn = centre(
+                design, parameters, *self._constants(design, parameters)
+            )
+        return replace(self._problem(sample, design, parameters), turn=turn)

@@ -25,9 +25,9 @@ from jaxchoice.moments import first_stage
 from jaxchoice.moments.linear import LinearConditions
 from jaxchoice.moments.steps import minimize
 from jaxchoice.moments.subsets import difference_in_j
+from jaxchoice.spec.declarations import check_params, declare
 from jaxchoice.spec.formula_text import columns_named
 from jaxchoice.spec.instruments import LinearFormula, with_intercept
-from jaxchoice.spec.parameters import check_params, declare
 
 
 class LinearFit(GMMFit):

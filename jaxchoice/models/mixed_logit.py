@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.mixture import Mixture
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import SpecificationError, require_count, require_option
 from jaxchoice.models.conditional_logit import ConditionalLogit
+from jaxchoice.models.discrete_model import Forecast
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.draws import MAX_DIMENSIONS, MAX_DRAWS, SAMPLERS
 from jaxchoice.spec.mixing import MixedUtility, Normal, check_mixing, random_places
@@ -68,6 +71,20 @@ class MixedLogit(ConditionalLogit):
             )
         names = [parameters.entries[place].name for place in places]
         return parameters.extend(Entry(f"sd[{name}]", lower=0.0, deviation=True) for name in names)
+
+    def _constants(self, design: Design, parameters: Parameters) -> tuple[range, float]:
+        """Centring a column whose coefficient is random would change the model."""
+        spans = [parameters.groups[group].span for group in design.shiftable.values()]
+        places = random_places(self.random, parameters)
+        if any(span.start <= place < span.stop for span in spans for place in places):
+            return range(0), 1.0
+        return super()._constants(design, parameters)
+
+    def _draw(self, forecast: Forecast, generator: np.random.Generator) -> ChoiceData:
+        """A single draw for each person is that person's tastes."""
+        one = copy.copy(self)
+        one.draws, one.sampler, one.seed = 1, "sobol", int(generator.integers(2**62))
+        return ConditionalLogit._draw(one, forecast, generator)
 
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
         random = random_places(self.random, parameters)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.closed_form import ClosedForm
-from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.objective import Objective, Part
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.families.base import Family
 from jaxchoice.families.free_form import FreeForm
@@ -28,6 +28,7 @@ class Problem:
     warm_ups: tuple[Objective, ...]  # ever better approximations of the objective
     random: tuple[int, ...] = ()  # the places of the means whose deviations end the vector
     facts: tuple[tuple[str, str], ...] = ()  # for the summary
+    turn: np.ndarray | None = None  # if columns were centred: from estimates to reported ones
 
     @classmethod
     def closed_form(
@@ -36,10 +37,28 @@ class Problem:
         utility = design.utility(parameters.free)
         own = parameters.free[parameters.free >= utility.size] - utility.size
         likelihood = ClosedForm(utility, family, tuple(own.tolist()))
-        objective = likelihood.on(design, parameters, sample.total_weights)
+        part = likelihood.on(design.survey.sets, design.all_columns, sample.total_weights)
+        return cls.of_parts(family, sample, design, parameters, [part])
+
+    @classmethod
+    def of_parts(
+        cls,
+        family: Family,
+        sample: Sample,
+        design: Design,
+        parameters: Parameters,
+        parts: list[Part],
+    ) -> Problem:
+        objective = Objective(tuple(parts), parameters)
         share = warm_up_share(len(design.survey), len(parameters.free))
         warm_ups = (objective.rough(share),) if share < 1 else ()
-        return cls(sample, design, utility, family, objective, warm_ups)
+        return cls(sample, design, design.utility(parameters.free), family, objective, warm_ups)
+
+    def uncentred(self, theta: np.ndarray) -> np.ndarray:
+        """The same model's parameters for the columns as the user has them."""
+        if self.turn is None:
+            return theta
+        return self.parameters.expand(self.turn @ theta[self.parameters.free])
 
     @property
     def parameters(self) -> Parameters:

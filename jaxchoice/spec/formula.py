@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 
-from jaxchoice.data.sets import RowSets
+from jaxchoice.data.sets import ChoiceSets, RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
+from jaxchoice.spec.declarations import PerAlternative, declare, find_base
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse, split
-from jaxchoice.spec.parameters import PerAlternative, declare, find_base
+from jaxchoice.spec.parameters import Group
+from jaxchoice.spec.program import Program
 from jaxchoice.spec.terms import Part
 from jaxchoice.spec.utility import Design, trace
 
@@ -66,7 +68,7 @@ class UtilityFormula:
         elif survey.alternatives is not None:
             base = survey.alternatives[int(survey.offered.argmax())]
         if constants or chooser:
-            notes.append(f"The base alternative is {listing([base])}.")
+            notes.append(f"The base is {listing([base])}.")
         if self.parts[1].intercept and not labelled:
             notes.append("There are no constants, as the options are unlabelled.")
 
@@ -77,16 +79,37 @@ class UtilityFormula:
         parameters = declare(declarations, survey, estimating)
         columns = [*shared.values(), *chooser.values(), *specific.values()]
 
-        def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
-            terms = [p * x for p, x in zip(params[constants:], columns, strict=True)]
-            return sum(terms, params[0] if constants else jnp.zeros(available.shape))
-
-        one_row = isinstance(survey.sets, RowSets)
-        program = trace(utilities, parameters.groups, len(columns), survey.sets.width, one_row)
+        program = linear_program(parameters.groups, constants, survey.sets)
         learned = replace(self, parts=tuple(part for _, part in evaluated))
         names = [*shared, *chooser, *specific]
-        doubts = _varying_traits(chooser, survey) if estimating and not one_row else ()
-        return Design(survey, columns, names, parameters, program, learned, tuple(notes), doubts)
+        doubts = (
+            _varying_traits(chooser, survey) if estimating and survey.noun == "situation" else ()
+        )
+        traits = range(len(shared), len(shared) + len(chooser)) if constants else ()
+        return Design(
+            survey,
+            columns,
+            names,
+            parameters,
+            program,
+            learned,
+            tuple(notes),
+            doubts,
+            shiftable={i: i + 1 for i in traits},
+        )
+
+
+def linear_program(
+    groups: Sequence[Group], constants: bool, sets: ChoiceSets, size: int | None = None
+) -> Program:
+    """Any constants, plus each later group times its column. ``size`` is the result's least."""
+
+    def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
+        terms = [p * x for p, x in zip(params[constants:], columns, strict=True)]
+        shape = (size or sets.width,)
+        return sum(terms, jnp.broadcast_to(params[0] if constants else 0.0, shape))
+
+    return trace(utilities, groups, len(groups) - constants, sets.width, isinstance(sets, RowSets))
 
 
 def _varying_traits(chooser: dict[str, Any], survey: Survey) -> tuple[str, ...]:

@@ -13,9 +13,10 @@ from jaxchoice.data.columns import as_labels, as_numbers
 from jaxchoice.data.frame import require_column
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
+from jaxchoice.spec.declarations import declare
 from jaxchoice.spec.mistakes import explained
 from jaxchoice.spec.namespaces import Alternatives, Namespace, ParameterSpace, Situation
-from jaxchoice.spec.parameters import Parameters, declare
+from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.program import Program
 from jaxchoice.spec.structure import reads_input, stacks
 from jaxchoice.spec.utility import Design, trace

@@ -1,12 +1,11 @@
-"""Parameters: how users declare them, and their places in one flat vector."""
+"""Parameters: their values and bounds, and their places in one flat vector."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import positions
-from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, counted, listing, quote, suggestion
+
+MAX_PARAMETERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,6 @@ class Fixed:
     """A parameter that is held at a value and not estimated."""
 
     value: Any
-
-
-@dataclass(frozen=True)
-class PerAlternative:
-    """One parameter for each alternative. That of ``base``, if given, is held at 0."""
-
-    base: Hashable | None = None
-    start: float = 0.0
 
 
 class Entry(NamedTuple):
@@ -85,6 +76,11 @@ class Parameters:
 
     def __post_init__(self) -> None:
         names = pd.Index([entry.name for entry in self.entries if entry.reported])
+        if len(names) > MAX_PARAMETERS:
+            raise SpecificationError(
+                f"The model has {len(names):,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+                "Merge categories, or share coefficients between alternatives."
+            )
         if not names.is_unique:
             raise SpecificationError(
                 f"Several parameters would be named {listing(names[names.duplicated()].unique())}"
@@ -161,7 +157,7 @@ class Parameters:
         entries = list(self.entries)
         for name, declaration in declarations.items():
             place = self.place(name, role)
-            (new, *more), shape = _plain_entries(name, declaration)
+            (new, *more), shape = plain_entries(name, declaration)
             if more or shape:
                 raise SpecificationError(f"{role}[{quote(name)}] must be one number, not an array.")
             old = entries[place]
@@ -174,7 +170,7 @@ class Parameters:
             entries[place] = new._replace(given=True)
         return replace(self, entries=tuple(entries))
 
-    def start_from(self, start: Any) -> Parameters:
+    def start_from(self, start: Any, role: str = "start") -> Parameters:
         """Take starting values from a dict, a Series, a vector or an earlier fit."""
         if start is None:
             return self
@@ -187,7 +183,7 @@ class Parameters:
             }
             if not values:
                 raise SpecificationError(
-                    f"The fit given as start has none of the parameters {listing(free)}."
+                    f"The fit given as {role} has none of the parameters {listing(free)}."
                 )
         elif isinstance(start, Mapping | pd.Series):
             values = dict(pair for item in start.items() for pair in self._by_entry(*item))
@@ -195,12 +191,21 @@ class Parameters:
             values = dict(zip(self.names, np.asarray(start), strict=True))
         else:
             raise SpecificationError(
-                "start must be a dict, an earlier fit, or one value for each of the "
+                f"{role} must be a dict, an earlier fit, or one value for each of the "
                 f"{len(self.free)} parameters {listing(self.names, 20)}."
             )
+        values = {n: v for n, v in values.items() if not np.array_equal(v, self.fixed.get(n))}
         if held := [name for name in values if name in self.fixed]:
-            raise SpecificationError(f"start names {listing(held)}, which params holds fixed.")
-        return self.override(values, "start")
+            raise SpecificationError(f"{role} names {listing(held)}, which the model holds fixed.")
+        return self.override(values, role)
+
+    def at(self, params: Any) -> Parameters:
+        """With a value for every estimated entry. Bounds are for searches, and do not apply."""
+        blank = [e._replace(lower=-math.inf, upper=math.inf, given=False) for e in self.entries]
+        result = replace(self, entries=tuple(blank)).start_from(params, "params")
+        if absent := [entry.name for entry in result.entries if entry.free and not entry.given]:
+            raise SpecificationError(f"params needs a value for {listing(absent, 20)}.")
+        return result
 
     def _by_entry(self, name: str, value: Any) -> list[tuple[str, Any]]:
         """A value for a whole group, as values for its estimated entries."""
@@ -216,77 +221,13 @@ class Parameters:
         return [(entry.name, number) for entry, number in pairs if entry.free]
 
 
-def declare(
-    declarations: Sequence[tuple[str, Any]], survey: Survey, estimating: bool
-) -> Parameters:
-    """Lay out named declarations. An alternative that is never offered gets no parameters."""
-    entries: list[Entry] = []
-    groups = []
-    for name, declaration in declarations:
-        if per_alternative := isinstance(declaration, PerAlternative):
-            if not estimating:  # new data may well lack the base
-                declaration = PerAlternative()
-            new = _alternative_entries(name, declaration, survey)
-            shape: tuple[int, ...] = (len(new),)
-        else:
-            new, shape = _plain_entries(name, declaration)
-        groups.append(Group(len(entries), shape, per_alternative))
-        entries += new
-    return Parameters(tuple(entries), tuple(groups), tuple(name for name, _ in declarations))
-
-
-def check_params(params: Any, role: str = "params") -> dict[str, Any]:
-    params = {} if params is None else params
-    if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
-        raise SpecificationError(f"{role} must map names to starts, as in {{'cost': 0.0}}.")
-    return dict(params)
-
-
-def split_overrides(params: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A function's own parameters, and redeclarations of entries such as ``asc[air]``."""
-    parents = {*params, "sd", "cut", "lambda", "alpha"}
-    entries = {n: d for n, d in params.items() if "[" in n and n.partition("[")[0] in parents}
-    return {name: d for name, d in params.items() if name not in entries}, entries
-
-
-def find_base(base: Hashable, survey: Survey) -> int:
-    (place,) = positions([base], survey.alternatives or ())
-    if place < 0 or not survey.offered[place]:
-        known = compress(survey.alternatives or (), survey.offered)
-        raise SpecificationError(
-            f"The base {quote(base)} is not an available alternative. {suggestion(base, known)}"
-        )
-    return place
-
-
-def _alternative_entries(name: str, declaration: PerAlternative, survey: Survey) -> list[Entry]:
-    if survey.alternatives is None:
-        raise SpecificationError(
-            f"{quote(name)} has one parameter per alternative, but the options are unlabelled. "
-            "Pass alternative= when you build the data, or use one shared parameter."
-        )
-    estimated = survey.offered.copy()
-    if declaration.base is not None:
-        estimated[find_base(declaration.base, survey)] = False
-    start = _numbers(name, declaration.start)
-    if start.shape:
-        raise SpecificationError(
-            f"The start of {quote(name)} must be one number. To start one alternative elsewhere, "
-            f"add an entry such as '{name}[{survey.alternatives[-1]}]': 0.5 to params."
-        )
-    return [
-        Entry(f"{name}[{label}]", float(start) if free else 0.0, free=free, reported=free)
-        for label, free in zip(survey.alternatives, estimated.tolist(), strict=True)
-    ]
-
-
-def _plain_entries(name: str, declaration: Any) -> tuple[list[Entry], tuple[int, ...]]:
+def plain_entries(name: str, declaration: Any) -> tuple[list[Entry], tuple[int, ...]]:
     free = not isinstance(declaration, Fixed)
     if not isinstance(declaration, Param):
         declaration = Param(declaration if free else declaration.value)
-    start = _numbers(name, declaration.start)
+    start = as_array(name, declaration.start)
     lower, upper = (
-        _numbers(name, default if bound is None else bound, start.shape)
+        as_array(name, default if bound is None else bound, start.shape)
         for bound, default in ((declaration.lower, -math.inf), (declaration.upper, math.inf))
     )
     entries = [
@@ -302,7 +243,7 @@ def _plain_entries(name: str, declaration: Any) -> tuple[list[Entry], tuple[int,
     return list(map(_checked, entries)), start.shape
 
 
-def _numbers(name: str, value: Any, bound_shape: tuple[int, ...] | None = None) -> np.ndarray:
+def as_array(name: str, value: Any, bound_shape: tuple[int, ...] | None = None) -> np.ndarray:
     try:
         array = np.asarray(value, float)
         if bound_shape is not None:

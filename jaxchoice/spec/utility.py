@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -101,6 +101,8 @@ class Design:
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     role: str = "utility"  # what messages call the program
+    # Columns whose shift the constants can absorb, with the groups of their coefficients.
+    shiftable: Mapping[int, int] = field(default_factory=dict)
     extra_columns: Sequence[np.ndarray] = ()  # carried along, for moment conditions to read
 
     @property

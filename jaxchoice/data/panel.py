@@ -1,0 +1,77 @@
+"""Rows of a binary outcome, regrouped so that each person is one situation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxchoice.data.columns import Labels, as_labels
+from jaxchoice.data.sample import Sample
+from jaxchoice.data.sets import ChoiceSets, require_size
+from jaxchoice.data.survey import Survey
+from jaxchoice.errors import counted
+
+
+def by_person(rows: Survey, person: Hashable) -> Survey:
+    """The slots are a person's rows, and the marks are their outcomes."""
+    places = rows.sets.first_rows
+    persons = as_labels(rows.table.column(person)[places])
+    lengths, order = np.bincount(persons.codes), np.argsort(persons.codes, kind="stable")
+    require_size(len(lengths), lengths.max())
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    slots, marks = np.full(filled.shape, -1, np.int32), np.zeros(filled.shape, np.int32)
+    slots[filled], marks[filled] = places[order], rows.sets.chosen[order]
+    numbers = np.arange(len(lengths))
+    return replace(
+        rows,
+        sets=ChoiceSets(slots, None, np.zeros(len(lengths), np.int32), marks),
+        situations=persons.levels,
+        input_position=numbers,
+        alternatives=None,
+        persons=Labels(numbers, persons.levels),
+        person_column=person,
+        noun="person",
+    )
+
+
+def totals(persons: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's periods, and ones."""
+    assert persons.sets.marks is not None
+    return persons.sets.available.sum(axis=1), persons.sets.marks.sum(axis=1)
+
+
+def informative(persons: Survey) -> np.ndarray:
+    periods, ones = totals(persons)
+    return (ones > 0) & (ones < periods)
+
+
+@dataclass(frozen=True)
+class PanelSample(Sample):
+    """Only the persons whose outcome changes, beside the sample of all rows."""
+
+    rows: Sample
+    everyone: int
+
+    @cached_property
+    def nobs(self) -> int:
+        return self.rows.nobs
+
+    @property
+    def informative_rows(self) -> int:
+        return round(self.frequency @ totals(self.survey)[0])
+
+    def describe(self) -> str:
+        return f"{counted(self.nobs, 'row')}, {counted(self.everyone, 'person')}"
+
+    def notes(self) -> list[str]:
+        persons = round(self.frequency.sum())
+        return [
+            *self.rows.notes(),
+            f"The outcome never changes for {counted(self.everyone - persons, 'person')} "
+            f"({counted(self.nobs - self.informative_rows, 'row')}), who carry no information. "
+            f"The estimates rest on {counted(persons, 'person')} "
+            f"({counted(self.informative_rows, 'row')}).",
+        ]

@@ -1,0 +1,37 @@
+r"""The cross-nested logit: a nested logit of the links between alternatives and nests.
+
+Link :math:`(j, m)` has utility :math:`V_j + \log \alpha_{jm}`, and an alternative's probability is
+the sum over its links.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.families.base import Family
+from jaxchoice.families.nested import Groups, Nested
+
+
+@dataclass(frozen=True)
+class CrossNested(Family):
+    links: Nested
+    owners: tuple[int, ...]  # each link's alternative
+    alphas: tuple[int, ...]  # places among the family's parameters; -1 takes what the others leave
+    differences_only = True
+
+    def allocations(self, own: Any) -> jax.Array:
+        groups = Groups(self.owners)
+        given = jnp.stack([0.0 if i < 0 else own[i] for i in self.alphas])
+        rest = 1 - groups.down(groups.up(given))
+        rest = jnp.where(abs(rest) < 1e-12, 0.0, rest)  # fixed shares may sum to 1 only roughly
+        return jnp.where(jnp.array(self.alphas) < 0, rest, given)
+
+    def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
+        groups, alphas = Groups(self.owners), self.allocations(own)
+        offered = available[jnp.array(self.owners)] & (alphas != 0)
+        values = groups.down(jnp.where(available, utility, 0.0))
+        values += jnp.log(jnp.where(alphas != 0, alphas, 1.0))
+        by_link = jnp.where(offered, self.links.log_probabilities(values, offered, own), 0.0)
+        return jnp.where(available, groups.logit(by_link, offered)[1], -jnp.inf)

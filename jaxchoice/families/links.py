@@ -1,0 +1,87 @@
+"""The logs of the logistic and normal distribution functions, exact in both tails.
+
+JAX's own lose their second derivatives to cancellation far from 0, so these state their rules.
+"""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+_FAR = 20.0  # beyond this, a continued fraction is exact to rounding
+
+
+class Link(NamedTuple):
+    """A distribution that is symmetric about 0."""
+
+    log_cdf: Callable[[jax.Array], jax.Array]
+    quantile: Callable[[float], float]
+
+
+@jax.custom_jvp
+def log_sigmoid(x: jax.Array) -> jax.Array:
+    return jnp.minimum(x, 0.0) - jnp.log1p(jnp.exp(-abs(x)))
+
+
+@log_sigmoid.defjvp
+def _log_sigmoid_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return log_sigmoid(*primals), sigmoids(*primals)[1] * tangents[0]
+
+
+@jax.custom_jvp
+def sigmoids(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The logistic function at x and at -x."""
+    odds = jnp.exp(-abs(x))
+    large = 1 / (1 + odds)
+    return jnp.where(x < 0, odds * large, large), jnp.where(x < 0, large, odds * large)
+
+
+@sigmoids.defjvp
+def _sigmoids_jvp(primals: Any, tangents: Any) -> Any:
+    up, down = sigmoids(*primals)
+    change = up * down * tangents[0]
+    return (up, down), (change, -change)
+
+
+def _normal(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """log Phi, the ratio phi / Phi, and that ratio plus x."""
+    far, distance = x < -_FAR, jnp.maximum(-x, _FAR)
+    top, bottom = jnp.zeros_like(x), jnp.ones_like(x)
+    square = 1 / distance**2
+    for k in range(8, 1, -1):  # kept as a fraction, so that it takes one division
+        top, bottom = k * square * bottom, bottom + top
+    excess = bottom / (distance * (bottom + top))
+    log_density = -(x**2) / 2 - math.log(2 * math.pi) / 2
+    tail = jax.lax.erfc(abs(x) / math.sqrt(2)) / 2
+    cdf = jnp.where(x < 0, tail, 1 - tail)
+    ratio = jnp.where(far, distance + excess, jnp.exp(log_density) / cdf)
+    log = jnp.where(x < 0, jnp.log(jnp.where(far, ratio, cdf)), jnp.log1p(-tail))
+    return jnp.where(far, log_density - log, log), ratio, jnp.where(far, excess, ratio + x)
+
+
+@jax.custom_jvp
+def log_ndtr(x: jax.Array) -> jax.Array:
+    return _normal(x)[0]
+
+
+@log_ndtr.defjvp
+def _log_ndtr_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return log_ndtr(*primals), _mills(*primals)[0] * tangents[0]
+
+
+@jax.custom_jvp
+def _mills(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return _normal(x)[1:]
+
+
+@_mills.defjvp
+def _mills_jvp(primals: Any, tangents: Any) -> Any:
+    ratio, excess = _mills(*primals)
+    return (ratio, excess), (-ratio * excess * tangents[0], (1 - ratio * excess) * tangents[0])
+
+
+LOGISTIC = Link(log_sigmoid, lambda p: math.log(p / (1 - p)))
+NORMAL = Link(log_ndtr, NormalDist().inv_cdf)

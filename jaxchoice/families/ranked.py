@@ -1,0 +1,32 @@
+"""The rank-ordered logit: each place is a logit choice among the alternatives that are left."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.families import logit
+from jaxchoice.families.base import Family
+
+
+@dataclass(frozen=True)
+class Ranked(Family):
+    """The outcome is each slot's rank, from 1, or 0 for those below all that were ranked."""
+
+    depth: int  # the places that are a choice
+    differences_only = True
+    reads_marks = True
+
+    def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
+        """Of being ranked first."""
+        return logit.log_probabilities(utility, available)
+
+    def log_likelihood(
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
+    ) -> jax.Array:
+        places = jnp.minimum(jnp.arange(1, self.depth + 1), outcome.max())[:, None]
+        left = available[None] & ((outcome == 0)[None] | (outcome[None] >= places))
+        picked = outcome[None] == jnp.arange(1, self.depth + 1)[:, None]
+        each = jax.vmap(logit.log_probabilities, (None, 0))(utility, left)
+        return jnp.where(picked, each, 0.0).sum()

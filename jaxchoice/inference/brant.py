@@ -1,0 +1,80 @@
+"""Brant's (1990) Wald test that binary models at each cut of an ordered outcome share slopes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxchoice.engine.objective import Objective
+from jaxchoice.errors import IdentificationError
+from jaxchoice.families.links import Link
+from jaxchoice.inference.dependence import Recipe
+from jaxchoice.inference.hypothesis import HypothesisTest
+from jaxchoice.spec.utility import Design
+
+
+class Split(NamedTuple):
+    """The fit of "above this cut". Its last parameter is the cut."""
+
+    objective: Objective
+    estimates: np.ndarray
+    inverse: np.ndarray  # of the information
+
+
+def brant_test(
+    splits: Sequence[Split], design: Design, link: Link, recipe: Recipe
+) -> HypothesisTest:
+    names = splits[0].objective.parameters.names[:-1]
+    if recipe.kind in ("robust", "cluster"):
+        streams = zip(*(split.objective.scores(split.estimates) for split in splits), strict=True)
+        meat = recipe.meat((parts[0][0], np.vstack([p[1] for p in parts])) for parts in streams)
+    else:
+        meat = _model_based(splits, design, link, recipe.sample.total_weights)
+
+    # From the stacked scores to each later split's slopes less the first one's.
+    signs = np.hstack([-np.ones((len(splits) - 1, 1)), np.eye(len(splits) - 1)])
+    bread = np.block(
+        [[sign * s.inverse[:-1] for sign, s in zip(line, splits, strict=True)] for line in signs]
+    )
+    variance = bread @ meat @ bread.T * recipe.factor
+    errors = np.sqrt(np.diag(variance))
+    gaps = (signs @ [split.estimates[:-1] for split in splits]).ravel() / errors
+    correlations = variance / errors / errors[:, None]
+    if np.linalg.matrix_rank(correlations, 1e-12) < len(gaps):
+        raise IdentificationError(
+            f"Brant's test has {len(gaps)} restrictions, too many for {recipe.count} independent "
+            "groups. Use fit.with_cov('hessian').brant()."
+        )
+
+    def test(part: slice) -> HypothesisTest:
+        statistic = gaps[part] @ np.linalg.solve(correlations[part, part], gaps[part])
+        return HypothesisTest("Brant's test of parallel slopes", float(statistic), len(gaps[part]))
+
+    each = [test(slice(i, None, len(names))) for i in range(len(names))]
+    columns = {key: [getattr(t, key) for t in each] for key in ("statistic", "df", "p_value")}
+    overall = test(slice(None))
+    table = pd.DataFrame(columns, pd.Index(names, name="variable"))
+    return HypothesisTest(overall.name, overall.statistic, overall.df, by_variable=table)
+
+
+def _model_based(
+    splits: Sequence[Split], design: Design, link: Link, weights: np.ndarray
+) -> np.ndarray:
+    """The covariance of the splits' scores, if the binary models hold."""
+    rows, parameters = design.survey.sets.first_rows, splits[0].objective.parameters
+    terms = np.column_stack([*(column[rows] for column in design.columns), -np.ones(len(rows))])
+    indices = np.array([terms @ parameters.expand(split.estimates) for split in splits])
+    slope = jax.jit(jax.grad(lambda index: link.log_cdf(index).sum()))
+    if_above, if_below = np.asarray(slope(indices)), np.asarray(slope(-indices))
+    terms, places = terms[:, parameters.free], range(len(splits))
+    return np.block(
+        [
+            [
+                terms.T * (weights * if_above[min(i, j)] * if_below[max(i, j)]) @ terms
+                for j in places
+            ]
+            for i in places
+        ]
+    )

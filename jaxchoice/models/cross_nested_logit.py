@@ -1,0 +1,142 @@
+"""The cross-nested logit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.data.survey import Survey
+from jaxchoice.errors import SpecificationError, listing, quote
+from jaxchoice.families.cross_nested import CrossNested
+from jaxchoice.families.nested import Level, Nested
+from jaxchoice.models.nested_logit import NestedLogit
+from jaxchoice.models.problem import Problem
+from jaxchoice.spec import nests as nesting
+from jaxchoice.spec.parameters import Entry, Parameters
+from jaxchoice.spec.utility import Design
+
+_LEAST_ALPHA = 1e-6  # the likelihood's curvature is infinite at 0
+
+
+class Link(NamedTuple):
+    nest: int
+    name: str
+    given: float | None
+
+
+class CrossNestedLogit(NestedLogit):
+    """A nested logit in which an alternative may be spread over several nests.
+
+    Parameters
+    ----------
+    utility, params, base, shared_lambda
+        As for :class:`NestedLogit`. ``params`` may also name ``alpha[train,public]``.
+    nests
+        Such as ``{"old": ["train", "car"], "public": ["train", "bus"]}``. An alternative's
+        allocations sum to 1, and all but that to its last nest are estimated. To fix them, give
+        numbers, as in ``{"old": {"train": 0.3, "car": 1}, "public": {"train": 0.7, "bus": 1}}``.
+    """
+
+    title = "Cross-nested logit"
+    _first_lambda = 0.8  # at 1, the allocations would change nothing
+
+    def __init__(
+        self,
+        utility: str | Callable[..., Any],
+        *,
+        nests: Mapping[Any, Any],
+        shared_lambda: bool = False,
+        params: Mapping[str, Any] | None = None,
+        base: Hashable | None = None,
+    ) -> None:
+        given = nests if isinstance(nests, Mapping) else {}
+        self._given = {
+            name: list(m.values()) for name, m in given.items() if isinstance(m, Mapping)
+        }
+        lists = {name: list(m) if name in self._given else m for name, m in given.items()}
+        super().__init__(
+            utility, nests=lists, shared_lambda=shared_lambda, params=params, base=base
+        )
+
+    def _links(self, survey: Survey) -> list[list[Link]]:
+        """For each alternative."""
+        labels = survey.alternatives or ()
+        links: list[list[Link]] = [[] for _ in labels]
+        members = nesting.resolve(self._nests, survey)
+        for nest, (name, nodes) in enumerate(zip(self._nests, members, strict=True)):
+            for node, given in zip(nodes, self._given.get(name, [None] * len(nodes)), strict=True):
+                if node >= len(labels) or not (
+                    given is None or (isinstance(given, Real) and 0 <= given <= 1)
+                ):
+                    raise SpecificationError(
+                        f"Nest {quote(name)} must list alternatives, or map them to allocations "
+                        "between 0 and 1. A cross-nested logit has no nests inside nests."
+                    )
+                links[node].append(Link(nest, f"alpha[{labels[node]},{name}]", given))
+        for label, own in zip(labels, links, strict=True):
+            own.sort(key=lambda link: link.given is None)  # one that is not given takes the rest
+            total = sum(link.given or 0 for link in own)
+            if own and (total > 1 - 1e-6 if own[-1].given is None else abs(total - 1) > 1e-6):
+                raise SpecificationError(
+                    f"The allocations of {quote(label)} must sum to 1, with room for any that are "
+                    f"estimated, but those given sum to {total:g}."
+                )
+        return links
+
+    def _parents(self, survey: Survey) -> dict[int, int]:
+        self._links(survey)
+        return {}
+
+    def _parameters(self, sample: Sample, design: Design) -> Parameters:
+        entries = []
+        for own in self._links(design.survey):
+            unknown = sum(link.given is None for link in own)
+            share = (1 - sum(link.given or 0 for link in own)) / max(unknown, 1)
+            entries += [
+                Entry(link.name, share, _LEAST_ALPHA, share * unknown - _LEAST_ALPHA)
+                if link.given is None
+                else Entry(link.name, float(link.given), free=False)
+                for link in own[:-1]
+            ]
+        return super()._parameters(sample, design).extend(entries)
+
+    def _family(self, design: Design) -> CrossNested:
+        lambdas = [self._lambda_place(nest) for nest in range(len(self._nests))]
+        owners: list[int] = []
+        parents: list[int] = []
+        alphas: list[int] = []
+        place = lambdas[-1] + 1
+        for alternative, own in enumerate(self._links(design.survey)):
+            nests = [link.nest for link in own] or [len(lambdas)]
+            lambdas += [-1] * (not own)
+            owners += [alternative] * len(nests)
+            parents += nests
+            alphas += [*range(place, place + len(nests) - 1), -1]
+            place += len(nests) - 1
+        links = Nested((Level(tuple(parents), tuple(lambdas)),))
+        return CrossNested(links, tuple(owners), tuple(alphas))
+
+    def _remainders(self, problem: Problem, theta: np.ndarray) -> dict[str, float]:
+        places = problem.parameters.places
+        return {
+            own[-1].name: 1 - sum(theta[places[link.name]] for link in own[:-1])
+            for own in self._links(problem.design.survey)
+            if len(own) > 1
+        }
+
+    def _notes(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        rest = [f"{name} = {value:.4g}" for name, value in self._remainders(problem, theta).items()]
+        notes = [f"Allocations sum to 1, which leaves {', '.join(rest)}."] if rest else []
+        return [*super()._notes(problem, theta), *notes]
+
+    def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        found = super()._doubts(problem, theta)
+        if spent := [
+            n for n, v in self._remainders(problem, theta).items() if 0 < v < 100 * _LEAST_ALPHA
+        ]:
+            found.append(f"{listing(spent)} went to 0. Take that alternative out of that nest.")
+        return found

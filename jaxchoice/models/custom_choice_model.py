@@ -1,0 +1,105 @@
+"""A choice model whose log-probabilities the user writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.effects.predict import probabilities
+from jaxchoice.errors import SpecificationError, quote
+from jaxchoice.families.custom import Custom
+from jaxchoice.models.choice_model import ChoiceModel
+from jaxchoice.models.discrete_model import Forecast
+from jaxchoice.models.problem import Problem
+from jaxchoice.spec.declarations import check_params, declare
+from jaxchoice.spec.mistakes import explained
+from jaxchoice.spec.namespaces import Alternatives, ParameterSpace, Situation
+from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.program import Program
+from jaxchoice.spec.utility import Design, example
+
+
+class CustomChoiceModel(ChoiceModel):
+    """A family of your own. It gets weights, covariances, checks, prediction and simulation.
+
+    Parameters
+    ----------
+    utility, params, base
+        As for :class:`ConditionalLogit`.
+    log_probabilities
+        A JAX function of ``(p, x)`` that returns one value per alternative. ``x.utility`` and
+        ``x.available`` describe one situation, and ``p`` holds the ``family_params``.
+    family_params
+        The family's own parameters, declared as a utility's are.
+    """
+
+    _by_label = ("place in the family",)
+
+    def __init__(
+        self,
+        utility: str | Callable[..., Any],
+        *,
+        log_probabilities: Callable[..., Any],
+        family_params: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        base: Hashable | None = None,
+        title: str = "Custom choice model",
+    ) -> None:
+        super().__init__(utility, params=params, base=base)
+        self._function, self.title = log_probabilities, title
+        self._declarations = tuple(check_params(family_params, "family_params").items())
+
+    def _parameters(self, sample: Sample, design: Design) -> Parameters:
+        return design.parameters.extend(declare(self._declarations, design.survey, True).entries)
+
+    def _family(self, design: Design) -> Custom:
+        own, width = declare(self._declarations, design.survey, False), design.survey.sets.width
+        pairs = list(zip(own.labels, own.groups, strict=True))
+        alternatives = Alternatives(design.survey.alternatives)
+
+        def no_column(name: Hashable) -> jax.Array:
+            raise SpecificationError(
+                f"log_probabilities reads x.{name}, but sees only x.utility and x.available. Use "
+                "columns in the utility."
+            )
+
+        def log_probabilities(params: list[Any], utility: Any, available: Any) -> jax.Array:
+            values = {label: group.read(params[0]) for label, group in pairs}
+            per_alternative = {label for label, group in pairs if group.per_alternative}
+            result = self._function(
+                ParameterSpace(values, per_alternative, alternatives),
+                Situation(no_column, available, jnp.arange(width), alternatives, utility=utility),
+            )
+            if getattr(result, "shape", None) != (width,):
+                raise SpecificationError(
+                    f"log_probabilities must return one value per alternative, shape ({width},)."
+                )
+            return jnp.where(available, result, -jnp.inf)
+
+        with explained(self._function, "family"):
+            inputs = example((width,)), example((width,), bool)
+            return Custom(Program(log_probabilities, [example((len(own.entries),))], *inputs))
+
+    def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
+        forecast = super()._forecast(fitted, theta, data)
+        if self._family(forecast[1]) != fitted.family:
+            raise SpecificationError(
+                "The family differs from that of the fit: a value that log_probabilities captures "
+                "has changed, or the data lists other alternatives. Restore them, or refit."
+            )
+        return forecast
+
+    def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        sums = probabilities(problem.design, problem.objective, theta).sum(axis=1)
+        for i in np.flatnonzero(abs(sums - 1) > 1e-8)[:1]:
+            raise SpecificationError(
+                f"The probabilities of the available alternatives sum to {sums[i]:.6g}, not 1, in "
+                f"situation {quote(problem.design.survey.situations[i])}. Return logs, and leave "
+                "out the others with jnp.where(x.available, x.utility, -jnp.inf)."
+            )
+        return []

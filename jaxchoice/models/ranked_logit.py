@@ -1,0 +1,60 @@
+"""The rank-ordered logit."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.data.choice_data import ChoiceData
+from jaxchoice.data.sample import Sample
+from jaxchoice.data.survey import Survey
+from jaxchoice.effects.simulate import draw_order, with_choices
+from jaxchoice.errors import DataError
+from jaxchoice.families.ranked import Ranked
+from jaxchoice.models.choice_model import ChoiceModel
+from jaxchoice.models.discrete_model import Forecast
+from jaxchoice.spec.utility import Design
+
+
+class RankedLogit(ChoiceModel):
+    """A logit for full or partial rankings. Its arguments are those of :class:`ConditionalLogit`.
+
+    Build the data with ``ChoiceData.from_long(df, rank=...)``. Predictions are the probabilities
+    of being ranked first.
+    """
+
+    title = "Ranked logit"
+
+    def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
+        if survey.sets.marks is None:
+            raise DataError(
+                "This data has no rankings. Build it with ChoiceData.from_long(df, rank='column', "
+                "...), or fit jc.ConditionalLogit to its choices."
+            )
+        return super()._sample(survey, columns, **options)
+
+    def _family(self, design: Design) -> Ranked:
+        sets = design.survey.sets
+        return Ranked(
+            1 if sets.marks is None else max(1, min(int(sets.marks.max()), sets.width - 1))
+        )
+
+    def _equal_shares(self, sample: Sample) -> float:
+        sets = sample.survey.sets
+        assert sets.marks is not None
+        left = sets.available.sum(axis=1, keepdims=True) + 1 - sets.marks
+        orders = np.log(np.where(sets.marks > 0, left, 1)).sum(axis=1)
+        return float(-sample.total_weights @ orders) * sample.weight_scale
+
+    def _draw(self, forecast: Forecast, generator: np.random.Generator) -> ChoiceData:
+        """As many places as the data ranked, or all if it has no rankings."""
+        survey = forecast[0].survey
+        keys = draw_order(survey, self._probabilities(forecast), generator)
+        ranks = keys.argsort(axis=1).argsort(axis=1).astype(np.int32) + 1
+        depth = survey.sets.available.sum(axis=1)
+        if survey.sets.marks is not None:
+            depth = np.where(survey.sets.marks.any(axis=1), survey.sets.marks.max(axis=1), depth)
+        ranks[ranks > depth[:, None]] = 0
+        return ChoiceData(with_choices(survey, keys.argmin(axis=1), ranks))

@@ -1,0 +1,68 @@
+"""The right side of ``"y ~ x"``, as the index of a binary or an ordered model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from jaxchoice.data.survey import Survey
+from jaxchoice.errors import SpecificationError, quote, suggestion
+from jaxchoice.spec.declarations import Labelled, declare
+from jaxchoice.spec.formula import linear_program
+from jaxchoice.spec.formula_text import columns_named
+from jaxchoice.spec.terms import Part
+from jaxchoice.spec.utility import Design
+
+
+@dataclass(frozen=True)
+class IndexFormula:
+    description: str
+    part: Part
+    constant: bool
+    nonparallel: bool | tuple[str, ...] = False  # the variables with a coefficient for each cut
+    columns: tuple[Hashable, ...] = ()
+
+    def inspect(self, survey: Survey) -> IndexFormula:
+        return replace(
+            self, columns=tuple(columns_named(self.part.text, survey.table, self.part.context))
+        )
+
+    def design(self, survey: Survey) -> Design:
+        columns, part = self.part.evaluate(survey.table, survey.sets.live_rows)
+        by_cut = Labelled(cut_names(survey.alternatives or ()))
+        free = self._nonparallel(list(columns))
+        declarations = [(name, by_cut if name in free else 0.0) for name in columns]
+        parameters = declare([("Intercept", 0.0)] * self.constant + declarations, survey, True)
+        program = linear_program(parameters.groups, self.constant, survey.sets, size=1)
+        return Design(
+            survey,
+            list(columns.values()),
+            list(columns),
+            parameters,
+            program,
+            replace(self, part=part),
+            role="index",
+            shiftable={i: i + self.constant for i in range(len(columns))},
+        )
+
+    def _nonparallel(self, names: list[str]) -> set[str]:
+        """A variable stands for every term that it is in."""
+        if isinstance(self.nonparallel, bool):
+            return set(names) if self.nonparallel else set()
+        found = set()
+        for variable in self.nonparallel:
+            word = re.compile(rf"(?<![\w.]){re.escape(variable)}(?![\w.])")
+            terms = {n for n in names if n == variable or word.search(re.sub(r"\[.*?\]", "", n))}
+            if not terms:
+                raise SpecificationError(
+                    f"nonparallel names {quote(variable)}, which is not in the formula. "
+                    + suggestion(variable, names)
+                )
+            found |= terms
+        return found
+
+
+def cut_names(levels: Sequence[Hashable]) -> tuple[str, ...]:
+    return tuple(f"{lower}|{upper}" for lower, upper in pairwise(levels))
