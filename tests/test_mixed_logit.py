@@ -173,3 +173,11 @@ def test_a_lognormal_of_the_wrong_sign_is_named():
     model = jc.ConditionalLogit(utility, params={"x": 0, "z": 0})
     fit = doubted("'z'.*collapsed to 0", lambda: model.fit(panel(simulate(300, 2))))
     assert not fit.converged
+
+
+def test_simulated_persons_keep_their_tastes():
+    data, truth = panel(simulate(600, 8)), {"x": 1.0, "z": -0.5, "sd[x]": 1.2}
+    fit = mixed().fit(mixed().simulate(data, truth, seed=0))
+    assert (abs(fit.params - list(truth.values())) < 3 * fit.se).all() and fit.se.max() < 0.1
+    with pytest.raises(jc.SpecificationError, match=r"needs a value for 'sd\[x\]'"):
+        mixed().simulate(data, {"x": 1, "z": 0})

@@ -24,7 +24,7 @@ def test_new_data_is_treated_as_the_fit_was_and_keeps_its_order():
 def test_the_base_changes_no_probability(trips):
     fits = [jc.ConditionalLogit("cost | income", base=base).fit(trips) for base in ("car", "bus")]
     pd.testing.assert_frame_equal(fits[0].predict(), fits[1].predict())
-    assert "base alternative is 'bus'" in fits[1].summary()
+    assert "base is 'bus'" in fits[1].summary()
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,11 @@ class Table(Protocol):
 
 
 def require_column(table: Table, name: Hashable) -> None:
+    if isinstance(name, list):
+        raise DataError(
+            f"Expected the name of one column, not the list {name[:3]}. Two-way clustering is not "
+            "supported."
+        )
     if not isinstance(name, Hashable):
         raise DataError(
             f"Expected the name of a column, not a {type(name).__name__}. Put the values in the "
@@ -60,7 +65,7 @@ class Frame:
         return len(self.index)
 
     def column(self, name: Hashable) -> Column:
-        if name is not None and name in self.index.names and name not in self.names:
+        if isinstance(name, str) and name in self.index.names and name not in self.names:
             raise UnknownColumnError(
                 f"{quote(name)} is in the data's index. Make it a column with reset_index()."
             )

@@ -20,7 +20,7 @@ def by_person(rows: Survey, person: Hashable) -> Survey:
     places = rows.sets.first_rows
     persons = as_labels(rows.table.column(person)[places])
     lengths, order = np.bincount(persons.codes), np.argsort(persons.codes, kind="stable")
-    require_size(len(lengths), lengths.max())
+    require_size(len(lengths), int(lengths.max()))
     filled = np.arange(lengths.max()) < lengths[:, None]
     slots, marks = np.full(filled.shape, -1, np.int32), np.zeros(filled.shape, np.int32)
     slots[filled], marks[filled] = places[order], rows.sets.chosen[order]

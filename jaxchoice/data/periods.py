@@ -9,6 +9,8 @@ from jaxchoice.data.columns import Labels, as_labels
 from jaxchoice.data.sample import Sample
 from jaxchoice.errors import DataError, counted, listing, quote
 
+_CODES = (("quarter", 10, 4), ("quarter", 100, 4), ("month", 100, 12), ("week", 100, 53))
+
 
 def read_periods(sample: Sample, name: Hashable | None) -> tuple[np.ndarray, str]:
     """Each unit's period, and the length of one period in words."""
@@ -36,6 +38,12 @@ def _count(levels: pd.Index, name: Hashable) -> tuple[np.ndarray, str | None, fl
         return _from_integers(levels.to_numpy(np.int64))
     if pd.api.types.is_float_dtype(levels):
         values = levels.to_numpy(float)
+        for base in (10, 100):  # 1990.4 as a quarter, or 1990.12 as a month
+            codes = (values * base).round()
+            if abs(codes - values * base).max() < 0.02:
+                found = _from_integers(codes.astype(np.int64))
+                if found[1] in ("quarter", "month"):
+                    return found
         gaps = np.diff(np.sort(values), append=np.inf)
         size = gaps[gaps <= 1.5 * gaps.min()].mean()  # 1990.08, 1990.17 and 1990.25 are months
         steps = np.nan_to_num(gaps[:-1] / size)
@@ -57,10 +65,13 @@ def _count(levels: pd.Index, name: Hashable) -> tuple[np.ndarray, str | None, fl
 
 def _from_integers(values: np.ndarray) -> tuple[np.ndarray, str | None, float]:
     """Codes such as 19904, 199012 and 19901231 jump at the year's end, where time does not."""
-    for unit, base, most in (("quarter", 10, 4), ("month", 100, 12)):
+    for unit, base, most in _CODES:
         year, part = np.divmod(values, base)
         if np.ptp(year) and np.all((year > 1600) & (year < 2200) & (part >= 1) & (part <= most)):
-            return year * most + part, unit, 1
+            if unit != "week":
+                return year * most + part, unit, 1
+            lengths = 52 + np.isin(np.arange(2200), year[part == 53])
+            return (lengths.cumsum() - lengths)[year] + part, unit, 1
     if values.min() > 1600_00_00 and values.max() < 2200_00_00:
         dates = pd.to_datetime(values.astype(str), format="%Y%m%d", errors="coerce")
         if not dates.hasnans:

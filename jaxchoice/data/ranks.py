@@ -44,7 +44,7 @@ def read_ranks(
     refuse(
         (np.diff(ascending) == 0).any(axis=1),
         "has tied ranks",
-        "Only the last place can be shared. Break the ties, or leave the ranks from there on missing.",
+        "Only the last place can be shared. Break the ties, or leave the later ranks missing.",
     )
     refuse(
         blank & (ascending > places).any(axis=1),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxchoice.errors import quote
+from jaxchoice.errors import listing, quote
 from jaxchoice.inference.dependence import Recipe, Scores, outer_product
 from jaxchoice.inference.diagnosis import Diagnosis
 
@@ -21,7 +21,7 @@ class Covariance:
     def checked(cls, recipe: Recipe, matrix: np.ndarray, size: int) -> Covariance:
         """With the doubts about it, for ``size`` estimates."""
         sample, warnings = recipe.sample, [*(recipe.window.warnings if recipe.window else ())]
-        if recipe.kind not in ("robust", "cluster", "hac"):
+        if not recipe.sandwich:
             if np.ptp(sample.weights) > 0:
                 warnings.append(
                     f"cov={recipe.kind!r} is not valid under the sampling weights in "
@@ -31,11 +31,25 @@ class Covariance:
         elif recipe.count <= size:
             warnings.append(
                 f"There are only {recipe.count} independent groups for {size} parameters, so the "
-                "covariance is singular and its standard errors are unreliable."
+                "covariance is singular. Standard errors are reliable only if most of the "
+                "parameters are dummies for those groups, and then only for the others."
             )
         if recipe.kind == "opg" and np.isnan(matrix).any():
             warnings.append("The scores' outer product is singular. Use another covariance.")
         return cls(recipe, (matrix + matrix.T) / 2, tuple(warnings))
+
+    def beside(self, kind: str, meat: np.ndarray, found: Diagnosis, names: list[str]) -> Covariance:
+        """A group that alone informs a parameter is fitted exactly, and its score says nothing."""
+        plain = np.sum(found.bread @ meat * found.bread, axis=1)
+        collapsed = found.reliable & (np.diag(self.matrix) < plain / 25)
+        if not collapsed.any():
+            return self
+        doubt = (
+            f"The {self.recipe.kind} standard error of {listing(np.array(names)[collapsed])} is "
+            f"under a fifth of that from cov={kind!r}. Too few independent groups carry "
+            "information on it, as with a dummy for one cluster, so do not trust it."
+        )
+        return replace(self, warnings=(*self.warnings, doubt))
 
 
 def sandwich(recipe: Recipe, found: Diagnosis, meat: np.ndarray) -> Covariance:

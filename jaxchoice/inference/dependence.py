@@ -33,6 +33,10 @@ class Recipe:
         return self.clusters is None and self.window is None
 
     @property
+    def sandwich(self) -> bool:
+        return self.kind in ("robust", "cluster", "hac")
+
+    @property
     def factor(self) -> float:
         """It scales a covariance, and never GMM's weight matrix."""
         return self.count / (self.count - 1) if self.kind == "cluster" else 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,14 +24,15 @@ class Diagnosis:
     bread: np.ndarray
     reliable: np.ndarray  # a mask of the parameters that have a standard error
     warnings: tuple[str, ...]
+    information: Any = None  # of a likelihood
 
     @classmethod
     def failure(cls, reason: str, shape: tuple[int, ...]) -> Diagnosis:
-        remedy = "Smooth or fix any parameter that makes a kink (abs, maximum, where)"
-        remedy = "Raise max_iterations" if "limit of" in reason else remedy
+        remedy = "Raise max_iterations or try" if "limit of" in reason else "Try"
         message = (
-            f"The fit did not converge: {reason}. {remedy}, try other starts, or check that the "
-            "model is identified."
+            f"The fit did not converge: {reason}. {remedy} other starts. Otherwise look for a "
+            "parameter that is not identified, runs to infinity (separation, or a wrong sign), or "
+            "places a kink (abs, maximum, where), and fix or smooth it."
         )
         return cls(False, np.zeros(shape), np.zeros(shape[0], bool), (message,))
 
@@ -69,7 +71,9 @@ def diagnose(
     elif found.lost.any():
         warnings.append(flat_warning("log-likelihood", names[found.lost]))
     reliable = ~on_bound & ~found.lost
-    return Diagnosis(not found.lost.any(), found.inverse, reliable, tuple(warnings))
+    return Diagnosis(
+        not found.lost.any(), found.inverse, reliable, tuple(warnings), point.information
+    )
 
 
 def how_far(search: Search, where: str, distance: float, steepest: str) -> str:

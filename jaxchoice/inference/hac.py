@@ -118,6 +118,11 @@ class Window:
                 f"In periods of {step}, most observations have no neighbour, so the HAC lags pair "
                 "few of them. If they are consecutive, pass a column of 1, 2, 3... as time."
             )
+        elif gaps >= 10 and np.ptp(np.diff(np.flatnonzero(steps > 1))) == 0 and not series.any():
+            warnings.append(
+                f"Column {quote(time)} has a gap at regular intervals. If no period is missing "
+                "there, pass dates or a column of 1, 2, 3... as time."
+            )
         taps = np.concatenate([side[::-1], [1.0], side])
         return cls(places, taps, int(periods), ", ".join(facts), tuple(warnings))
 

@@ -1,17 +1,21 @@
 """Checks on the values of a utility, which only real numbers can reveal."""
 
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxchoice.data.sets import RowSets
+from jaxchoice.data.survey import Survey
 from jaxchoice.engine.compiler import compiled
 from jaxchoice.engine.convergence import Point
 from jaxchoice.engine.layout import power_of_two
 from jaxchoice.engine.likelihood import ROW_AXES
 from jaxchoice.errors import SpecificationError, listing, quote
 from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.patterns import indexes_by_data
 from jaxchoice.spec.utility import Design, Row, Utility
 
 _CELLS = 2**16  # looked at in one go
@@ -25,10 +29,8 @@ UNDEFINED_VALUE = (
 def refuse_undefined(design: Design, theta: np.ndarray, when: str) -> None:
     """Raise if the utility of an available alternative is NaN or infinite."""
     survey = design.survey
-    step = min(power_of_two(len(survey)), power_of_two(_CELLS / survey.sets.width))
-    for start in range(0, len(survey), step):
-        situations = np.minimum(start + np.arange(step), len(survey) - 1)
-        rows = _rows(design, situations)
+    for situations in _batches(survey):
+        rows = _rows(design.survey, design.columns, situations)
         values = _utilities(design, theta, rows)
         one_row = isinstance(survey.sets, RowSets)
         for i, slot in np.argwhere(~np.isfinite(values) & (one_row or rows.available))[:1]:
@@ -67,7 +69,37 @@ def refuse_derivatives(role: str, parameters: Parameters, point: Point) -> None:
     )
 
 
-def refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
+def check_utility(design: Design, theta: np.ndarray) -> None:
+    """Raise for the mistakes that would give finite, wrong values."""
+    utility, first = design.utility(np.array([], int)), len(design.parameters.groups)
+    if indexes_by_data(design.program, range(first, first + len(design.columns))):
+        function = partial(utility, utility.unpack(theta))
+        refuse_bad_indices(function, design.survey, design.columns, design.role)
+    _refuse_reading_unavailable(design, theta)
+
+
+def refuse_bad_indices(
+    function: Callable[[Row], Any], survey: Survey, columns: Sequence[np.ndarray], role: str
+) -> None:
+    """JAX would take the nearest entry in place of one that an array lacks."""
+    from jax.experimental import checkify
+
+    checked = jax.jit(checkify.checkify(jax.vmap(function, (ROW_AXES,)), checkify.index_checks))
+    for situations in _batches(survey):
+        if message := checked(_rows(survey, columns, situations))[0].get():
+            raise SpecificationError(
+                f"The {role} looks up a column's value in an array that is too short "
+                f"({message.strip().rstrip('.')}). Number the groups from 0, one entry each."
+            )
+
+
+def _batches(survey: Survey) -> Iterator[np.ndarray]:
+    step = min(power_of_two(len(survey)), power_of_two(_CELLS / survey.sets.width))
+    for start in range(0, len(survey), step):
+        yield np.minimum(start + np.arange(step), len(survey) - 1)
+
+
+def _refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
     """Empty slots hold borrowed rows, which must not reach the utility of an available one."""
     sets = design.survey.sets
     utility = design.utility(np.array([], int))
@@ -77,7 +109,7 @@ def refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
     # A sample spread over the data, and a case of each alternative being unavailable.
     spread = ragged[np.linspace(0, len(ragged) - 1, max(16, _CELLS // 16 // sets.width), dtype=int)]
     situations = np.concatenate([spread, sets.available.argmin(axis=0)])
-    rows = _rows(design, situations)
+    rows = _rows(design.survey, design.columns, situations)
     # Not the start itself, where zeros would hide every column.
     theta = theta + np.random.default_rng(0).uniform(0.001, 0.002, len(theta)) * (theta == 0)
     before = _utilities(design, theta, rows)
@@ -97,10 +129,10 @@ def refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
                 )
 
 
-def _rows(design: Design, situations: np.ndarray) -> Row:
-    sets = design.survey.sets
+def _rows(survey: Survey, values: Sequence[np.ndarray], situations: np.ndarray) -> Row:
+    sets = survey.sets
     rows = sets.filled_rows[situations]
-    columns = np.array([column[rows] for column in design.columns], float).reshape(-1, *rows.shape)
+    columns = np.array([column[rows] for column in values], float).reshape(-1, *rows.shape)
     codes = None if sets.codes is None else sets.codes[situations]
     return Row(columns, sets.available[situations], codes)
 

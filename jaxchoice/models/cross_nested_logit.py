@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +69,7 @@ class CrossNestedLogit(NestedLogit):
         for nest, (name, nodes) in enumerate(zip(self._nests, members, strict=True)):
             for node, given in zip(nodes, self._given.get(name, [None] * len(nodes)), strict=True):
                 if node >= len(labels) or not (
-                    given is None or (isinstance(given, Real) and 0 <= given <= 1)
+                    given is None or (isinstance(given, int | float) and 0 <= given <= 1)
                 ):
                     raise SpecificationError(
                         f"Nest {quote(name)} must list alternatives, or map them to allocations "

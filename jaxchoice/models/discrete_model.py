@@ -15,7 +15,7 @@ from jaxchoice.data.survey import Survey
 from jaxchoice.effects.predict import carry_over, crossing, probabilities
 from jaxchoice.errors import EstimationWarning, require_count
 from jaxchoice.inference.null_models import constants_only, equal_shares
-from jaxchoice.inference.utility_checks import refuse_reading_unavailable
+from jaxchoice.inference.utility_checks import check_utility
 from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.models.likelihood_model import LikelihoodModel
 from jaxchoice.models.problem import Problem
@@ -37,7 +37,7 @@ class DiscreteModel(LikelihoodModel[Result]):
         with jax.enable_x64(True):
             sample, design = self._blank_forecast(self._blank_survey(data, params))
             parameters = self._parameters(sample, design).override(self._overrides).at(params)
-            refuse_reading_unavailable(design, parameters.values)
+            check_utility(design, parameters.values)
             return self._draw((sample, design, parameters), _generator(seed))
 
     @abstractmethod
@@ -69,7 +69,7 @@ class DiscreteModel(LikelihoodModel[Result]):
         sample = forecast_sample(survey, specification.columns, panel=self._panel)
         design = specification.design(survey)
         parameters = carry_over(fitted.parameters, fitted.uncentred(theta), design)
-        refuse_reading_unavailable(design, parameters.values)
+        check_utility(design, parameters.values)
         return sample, design, parameters
 
     def _probabilities(self, forecast: Forecast) -> np.ndarray:

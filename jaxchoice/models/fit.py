@@ -60,7 +60,7 @@ class Fit(ABC):
         self.converged: bool = solution.diagnosis.converged
         self.iterations: int = solution.iterations
         self.dropped: int = self._sample.dropped
-        self._covariance = self._compute(recipe)
+        self._use(recipe)
 
     @property
     def params(self) -> pd.Series:
@@ -134,6 +134,10 @@ class Fit(ABC):
     def _compute(self, recipe: Recipe) -> Covariance: ...
 
     @abstractmethod
+    def _yardstick(self) -> tuple[str, np.ndarray] | None:
+        """A plainer kind of covariance, and its meat."""
+
+    @abstractmethod
     def _facts(self) -> list[tuple[str, str]]: ...
 
     @abstractmethod
@@ -161,10 +165,17 @@ class Fit(ABC):
             text += f"; {agreement(solution.reached)} of {len(solution.reached)} starts agreed"
         return text
 
+    def _use(self, recipe: Recipe) -> None:
+        self._covariance, found = self._compute(recipe), self._solution.diagnosis
+        if recipe.sandwich and found.reliable.any() and (plain := self._yardstick()):
+            self._covariance = self._covariance.beside(
+                *plain, found, self._solution.parameters.names
+            )
+
     def _with(self, recipe: Recipe) -> Self:
         other = copy.copy(self)
         with jax.enable_x64(True):
-            other._covariance = other._compute(recipe)
+            other._use(recipe)
         return other._announced(known=self.warnings, depth=4)
 
     def _announced(self, known: Sequence[str] = (), depth: int = 3) -> Self:

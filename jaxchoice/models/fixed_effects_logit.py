@@ -96,7 +96,9 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         everyone = round(select_sample(persons, [], panel=True, **options).frequency.sum())
         kept = select_sample(persons.take(changing), [], panel=True, **options)
         values = {field.name: getattr(kept, field.name) for field in fields(kept)}
-        return panel.PanelSample(**values | {"dropped": rows.dropped}, rows=rows, everyone=everyone)
+        return replace(
+            panel.PanelSample(**values, rows=rows, everyone=everyone), dropped=rows.dropped
+        )
 
     def _family(self, design: Design) -> FixedEffects:
         return _family(*panel.totals(design.survey))

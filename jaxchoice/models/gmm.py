@@ -15,7 +15,11 @@ from jaxchoice.engine.moments import MomentKernels, RowMoments, ScoreMoments, ro
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, counted, listing, quote
 from jaxchoice.inference.dependence import choose
-from jaxchoice.inference.utility_checks import UNDEFINED_VALUE, refuse_derivatives
+from jaxchoice.inference.utility_checks import (
+    UNDEFINED_VALUE,
+    refuse_bad_indices,
+    refuse_derivatives,
+)
 from jaxchoice.models.discrete_model import DiscreteModel
 from jaxchoice.models.gmm_fit import GMMFit
 from jaxchoice.models.likelihood_model import LikelihoodModel
@@ -30,6 +34,7 @@ from jaxchoice.spec.function import describe
 from jaxchoice.spec.instruments import with_intercept
 from jaxchoice.spec.moments import ROLE, TracedMoments, trace_moments
 from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.patterns import indexes_by_data
 from jaxchoice.spec.terms import Part
 
 Source = Callable[..., Any] | LikelihoodModel[Any]
@@ -114,15 +119,16 @@ class GMM(MomentModel[GMMFit]):
             names = [f"{r}:{z}" if len(names) > 1 else z for r in names for z in instruments]
         require_enough(len(names), len(parameters.free))
         values = [*_numbers(sample, traced), *instruments.values()]
+        _check_indices(traced, parameters, sample, values)
         blocks = row_blocks(sample, values, len(names) * len(parameters.free) // 2 + 1)
         moments = RowMoments(traced.program, len(traced.columns))
         kernels = MomentKernels(moments, tuple(parameters.free.tolist()))
         kind = InstrumentedConditions if instruments else Conditions
-        conditions = kind(sample, parameters, names, kernels, blocks)
+        conditions = kind(sample, parameters, names, kernels, blocks, program=traced.program)
         x = _checked_start(conditions)
         if isinstance(conditions, InstrumentedConditions):
-            return Setup(conditions, conditions.unit_root(x), "2SLS", traced.program.doubts())
-        return Setup(conditions, None, "identity weights", traced.program.doubts())
+            return Setup(conditions, conditions.unit_root(x), "2SLS")
+        return Setup(conditions, None, "identity weights")
 
     def _with_score(
         self,
@@ -161,14 +167,13 @@ class GMM(MomentModel[GMMFit]):
         moments = ScoreMoments(likelihood, size, free, program, len(design.columns), discrete)
         kernels = MomentKernels(moments, tuple(parameters.free.tolist()))
         conditions = Conditions(
-            sample, parameters, names, kernels, blocks, problem.objective.tables
+            sample, parameters, names, kernels, blocks, problem.objective.tables, program
         )
         x = _checked_start(conditions)
-        doubts = design.program.doubts() + (program.doubts() if program else [])
         if not conditions.spare:
-            return Setup(conditions, None, "identity weights", doubts)
+            return Setup(conditions, None, "identity weights")
         root = conditions.efficient_root(x, choose(sample, "robust", None), self.centered)
-        return Setup(conditions, root, "robust weights at the likelihood's maximum", doubts)
+        return Setup(conditions, root, "robust weights at the likelihood's maximum")
 
     def _joined(self, own: Parameters, sample: Sample) -> Parameters:
         """A model's parameters, followed by those that only the functions use."""
@@ -186,6 +191,19 @@ class GMM(MomentModel[GMMFit]):
 
 def _numbers(sample: Sample, traced: TracedMoments) -> list[np.ndarray]:
     return [as_numbers(sample.survey.table.column(name), name) for name in traced.columns]
+
+
+def _check_indices(
+    traced: TracedMoments, parameters: Parameters, sample: Sample, values: list[np.ndarray]
+) -> None:
+    count = len(traced.columns)
+    if indexes_by_data(traced.program, range(1, 1 + count)):
+        refuse_bad_indices(
+            lambda row: traced.program([parameters.values], list(row.columns)),
+            sample.survey,
+            values[:count],
+            ROLE,
+        )
 
 
 def _checked_start(conditions: Conditions) -> np.ndarray:

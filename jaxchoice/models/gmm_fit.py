@@ -34,11 +34,10 @@ class GMMFit(Fit):
         recipe: Recipe,
         optimizer: Optimizer,
         first_step: str,
-        extra: Any,
     ) -> None:
         self._conditions, self._found, self._optimizer = conditions, found, optimizer
         self._method, self._centered = model.method, model.centered
-        self._weighting, self._first_step, self._extra = recipe, first_step, extra
+        self._weighting, self._first_step = recipe, first_step
         x, iterations, unfinished, reached, searched = found.minimum
         verdict = diagnose(conditions, found.root, x, unfinished)
         name = optimizer.name if searched else None
@@ -153,7 +152,13 @@ class GMMFit(Fit):
         return list(self._found.notes)
 
     def _doubts(self) -> list[str]:
-        return self._extra
+        program = self._conditions.program
+        return [] if program is None else program.doubts()
+
+    def _yardstick(self) -> tuple[str, np.ndarray] | None:
+        if self.cov_type != "cluster":
+            return None
+        return "robust", self._conditions.squares(self._estimates)
 
     def _reported(self, value: float) -> float:
         return -2 * value

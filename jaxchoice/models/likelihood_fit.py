@@ -11,7 +11,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxchoice.errors import listing
 from jaxchoice.inference import covariance, dependence
 from jaxchoice.models.fit import Fit, Solution
 from jaxchoice.models.problem import Problem
@@ -76,6 +75,13 @@ class LikelihoodFit(Fit):
     def _doubts(self) -> list[str]:
         return self._found
 
+    def _yardstick(self) -> tuple[str, np.ndarray] | None:
+        """A likelihood of the user's may be on any scale, so its Hessian is no measure."""
+        if self.cov_type != "cluster":
+            return None
+        robust = dependence.choose(self._sample, "robust", None)
+        return robust.kind, robust.meat(self._problem.objective.scores(self._estimates))
+
     def _reported(self, value: float) -> float:
         return value * self._sample.weight_scale
 
@@ -112,21 +118,8 @@ class DiscreteFit(LikelihoodFit):
         with jax.enable_x64(True):
             return self.model._simulate(self._problem, self._theta, data, seed)
 
-    def _doubts(self) -> list[str]:
-        recipe, found = self._covariance.recipe, self._solution.diagnosis
-        collapsed = found.reliable & (np.diag(self._covariance.matrix) < np.diag(found.bread) / 25)
-        if (
-            not collapsed.any()
-            or recipe.kind not in ("robust", "cluster")
-            or self._covariance.warnings
-        ):
-            return self._found
-        return [
-            *self._found,
-            f"The {recipe.kind} standard error of {listing(self._names[collapsed])} is under a "
-            "fifth of the Hessian's. Too few independent groups carry information on it for that "
-            "covariance to be trusted. Compare fit.with_cov('hessian').",
-        ]
+    def _yardstick(self) -> tuple[str, np.ndarray] | None:
+        return "hessian", self._solution.diagnosis.information
 
     def _facts(self) -> list[tuple[str, str]]:
         *facts, criteria = super()._facts()

@@ -17,7 +17,7 @@ from jaxchoice.errors import SpecificationError
 from jaxchoice.families.base import Family
 from jaxchoice.inference import dependence
 from jaxchoice.inference.diagnosis import diagnose
-from jaxchoice.inference.utility_checks import refuse_reading_unavailable
+from jaxchoice.inference.utility_checks import check_utility
 from jaxchoice.models.fit import Solution
 from jaxchoice.models.likelihood_fit import LikelihoodFit
 from jaxchoice.models.problem import Problem
@@ -181,7 +181,7 @@ class LikelihoodModel(ABC, Generic[Result]):
         parameters = parameters.start_from(start)
         if not len(parameters.free):
             raise SpecificationError("The model has no parameter to estimate. Add or free one.")
-        refuse_reading_unavailable(design, parameters.values)
+        check_utility(design, parameters.values)
         turn = None
         if centring and design.shiftable:
             design, parameters, turn = centre(

@@ -85,11 +85,15 @@ class LinearFit(GMMFit):
         survey = self._sample.survey
         if data is not None:
             survey = read_rows(data)
-            names = [n for p in self._extra for n in columns_named(p.text, survey.table, p.context)]
+            names = [
+                n
+                for p in self._conditions.learned
+                for n in columns_named(p.text, survey.table, p.context)
+            ]
             forecast_sample(survey, names, panel=False)
         rows = survey.sets.live_rows
-        columns = with_intercept(self._extra[0], survey)[0]
-        columns |= self._extra[1].evaluate(survey.table, rows)[0]
+        columns = with_intercept(self._conditions.learned[0], survey)[0]
+        columns |= self._conditions.learned[1].evaluate(survey.table, rows)[0]
         values = {**self.fixed, **self.params}
         fitted = sum(np.float64(value) * columns[name][rows] for name, value in values.items())
         return pd.Series(fitted, survey.situations, name=self._conditions.columns[-1])
@@ -125,6 +129,10 @@ class LinearFit(GMMFit):
             for name, r2, f, effective in self._strength.itertuples()
         ]
         return [*super()._facts(), *stages]
+
+    def _yardstick(self) -> tuple[str, np.ndarray]:
+        plain = replace(self._covariance.recipe, kind="homoskedastic")
+        return plain.kind, self._conditions.variance(self._estimates, plain)
 
     def _doubts(self) -> list[str]:
         strength = self._strength["f_effective"]
@@ -191,4 +199,4 @@ class LinearGMM(MomentModel[LinearFit]):
         count = len(design.exogenous) + len(design.excluded)
         require_enough(count, len(parameters.free))
         conditions = LinearConditions.build(sample, design, parameters)
-        return Setup(conditions, np.eye(count), "2SLS", design.learned)
+        return Setup(conditions, np.eye(count), "2SLS")

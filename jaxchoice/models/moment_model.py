@@ -25,7 +25,6 @@ class Setup(NamedTuple):
     conditions: Conditions
     root: np.ndarray | None  # the default weights of the first step; None for the identity
     first_step: str  # those weights in words
-    extra: Any = None  # for the fit's own use
 
 
 class MomentModel(ABC, Generic[Result]):
@@ -95,9 +94,7 @@ class MomentModel(ABC, Generic[Result]):
                 found = estimate(
                     conditions, self.method, root, recipe, self.centered, options, identity
                 )
-                fit = self._result(
-                    self, conditions, found, recipe, options, first_step, setup.extra
-                )
+                fit = self._result(self, conditions, found, recipe, options, first_step)
         return fit._announced()
 
     def criterion(self, data: Any, **options: Any) -> Callable[[Any], jax.Array]:

@@ -109,7 +109,7 @@ class NestedLogit(ChoiceModel):
         )
         lambdas = [theta[problem.utility.size + self._lambda_place(i)] for i in range(len(names))]
         found = []
-        for nest in np.flatnonzero(choice):
+        for nest in np.flatnonzero(choice).tolist():
             outer = parents.get(count + nest)
             while outer is not None and not choice[outer - count]:
                 outer = parents.get(outer)
@@ -121,8 +121,8 @@ class NestedLogit(ChoiceModel):
                 )
             if not 0 < lambdas[nest] <= limit:
                 found.append(
-                    f"The lambda of nest {quote(names[nest])} is {lambdas[nest]:.4g}, not between 0 "
-                    f"and {bound}, so the model is not consistent with utility maximisation at "
+                    f"The lambda of nest {quote(names[nest])} is {lambdas[nest]:.4g}, not between "
+                    f"0 and {bound}, so the model is not consistent with utility maximisation at "
                     "all values of the attributes. Consider other nests."
                 )
         return found

@@ -22,6 +22,7 @@ from jaxchoice.engine.reducer import Blocks, Result, sweep, total
 from jaxchoice.errors import IdentificationError, SpecificationError, counted, listing
 from jaxchoice.inference.dependence import Recipe, Scores, gather
 from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.program import Program
 
 SINGULAR = 1e-12  # as an eigenvalue of the moments' correlations
 
@@ -34,6 +35,7 @@ class Conditions:
     kernels: MomentKernels
     blocks: Blocks
     tables: Any = None
+    program: Program | None = None  # the user's moment functions
     share: float = 1.0
     progress: Progress = field(default_factory=partial(Progress, "criterion", -2.0))
     _memory: dict[str, tuple[Any, Any]] = field(default_factory=dict, init=False)
@@ -101,15 +103,21 @@ class Conditions:
         nowhere = np.zeros(len(self.names))
         return self._remember("jacobian", x.tobytes(), lambda: self.derivatives(x, nowhere)[0])
 
+    def rounding(self, x: np.ndarray) -> np.ndarray:
+        """A floor under each moment's noise, for those that hold exactly."""
+        return 1e-10 * abs(self.jacobian(x)) @ abs(x)
+
     def efficient_root(self, x: np.ndarray, recipe: Recipe, centered: bool) -> np.ndarray:
-        if recipe.kind != "homoskedastic" and recipe.count < len(self.names) + centered:
-            groups = "cluster" if recipe.kind == "cluster" else "observation"
+        variance = self.variance(x, recipe, centered)
+        if recipe.kind != "homoskedastic" and recipe.count < self._needed(variance) + centered:
+            groups = {"cluster": "cluster", "hac": "period"}.get(recipe.kind, "observation")
             raise IdentificationError(
                 f"The weight matrix is singular: {counted(len(self.names), 'moment')} cannot be "
-                f"weighted from {counted(recipe.count, groups)}. Use fewer moments, more "
-                f"{groups}s, or method='one-step'."
+                f"weighted from {counted(recipe.count, groups)}. Use fewer moments or more "
+                f"{groups}s. Otherwise only a one-step or 2SLS fit is possible, without its tests."
             )
-        return self.invert(self.variance(x, recipe, centered))
+        varies = np.diag(variance) > self.rounding(x) ** 2 / self.sample.nobs
+        return self.invert(variance * np.outer(varies, varies))
 
     def as_function(self) -> Callable[[Any], jax.Array]:
         """Each unit's moments, (moments, units), as a pure JAX function of the estimates."""
@@ -133,9 +141,13 @@ class Conditions:
             raise IdentificationError(
                 f"The weight matrix is singular: the moments {listing(named, 20)} repeat one "
                 f"another, or do not vary. Remove {null.shape[1]} of them. (Shares that sum to 1 "
-                "need one left out.)"
+                "need one left out, and a variable with a huge mean needs centring.)"
             )
         return vectors.T / np.sqrt(values)[:, None] / scale
+
+    def _needed(self, variance: np.ndarray) -> int:
+        """How many independent groups the weight matrix needs."""
+        return len(self.names)
 
     def _homoskedastic(self, x: np.ndarray) -> np.ndarray:
         raise SpecificationError(

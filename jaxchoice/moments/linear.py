@@ -16,6 +16,7 @@ from jaxchoice.errors import DataError, IdentificationError, counted, listing, q
 from jaxchoice.moments.conditions import SINGULAR, Conditions
 from jaxchoice.spec.instruments import LinearDesign
 from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.terms import Part
 
 _COLLINEAR = 1e-10  # the share of a column's length that the columns before it leave unexplained
 
@@ -31,6 +32,7 @@ class LinearConditions(Conditions):
     factor: np.ndarray = field(repr=False)  # F'F is the columns' weighted cross-products
     outcome: np.ndarray  # a combination: y, less the terms whose coefficients are fixed
     regressors: list[int]
+    learned: tuple[Part, Part]  # the formula's regressors, for new data
     excluded: int  # how many instruments, at the end, are not regressors
 
     @classmethod
@@ -59,6 +61,7 @@ class LinearConditions(Conditions):
             factor=_factor(kernels, blocks, columns),
             outcome=outcome,
             regressors=[columns.index(name) for name in parameters.names],
+            learned=design.learned,
             excluded=len(design.excluded),
         )
         conditions.check()
@@ -152,6 +155,12 @@ class LinearConditions(Conditions):
     def _homoskedastic(self, x: np.ndarray) -> np.ndarray:
         squares = np.sum((self.factor @ self.residual(x)) ** 2)
         return np.eye(len(self.names)) * squares / self.sample.total_weights.sum()
+
+    def _needed(self, variance: np.ndarray) -> int:
+        """Dummies for the clusters have no variance, and need no weight. Too few groups would
+        show as a rank equal to their number."""
+        rank = np.linalg.matrix_rank(variance, rtol=SINGULAR, hermitian=True)
+        return min(len(self.names), int(rank) + 1 + (not self.spare))
 
     def invert(self, variance: np.ndarray) -> np.ndarray:
         """A dummy for a single row fits it exactly. Its moment has no variance, so must hold."""

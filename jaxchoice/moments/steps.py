@@ -18,7 +18,7 @@ from jaxchoice.inference.dependence import Recipe
 from jaxchoice.moments.conditions import Conditions
 from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
 from jaxchoice.moments.linear import LinearConditions
-from jaxchoice.moments.verdict import newton_step, why_unfinished
+from jaxchoice.moments.verdict import newton_step, runs_away, why_unfinished
 
 EFFICIENT = ("two-step", "iterated", "cue")
 
@@ -110,7 +110,7 @@ def minimize(
         -(float(np.nan_to_num(scale * length, nan=np.inf, posinf=np.inf)) ** 2) / 2
         for length in lengths
     ]
-    unfinished = why_unfinished(criterion, search, updated=False)
+    unfinished = why_unfinished(criterion, search)
     return Minimum(search.point.x, search.iterations, unfinished, reached, searched=True)
 
 
@@ -195,7 +195,16 @@ def _update_continuously(
         )
     criterion = UpdatedCriterion(conditions, recipe, centered)
     search, reached = best_of([_climb(criterion, criterion(s), optimizer, 0) for s in (x, *others)])
-    unfinished = why_unfinished(criterion, search, updated=True)
+    if search.point.finite and runs_away(criterion, search.point):
+        # Infinity has another side, and the minimum is often there.
+        root = conditions.efficient_root(x, recipe, centered)
+        away = search.point.x - x
+        away /= np.linalg.norm(root @ conditions.jacobian(x) @ away) or 1
+        mirrored = [np.clip(x - k * away, *conditions.parameters.bounds) for k in (3, 30)]
+        search = best_of(
+            [search, *(_climb(criterion, criterion(s), optimizer, 0) for s in mirrored)]
+        )[0]
+    unfinished = why_unfinished(criterion, search)
     return Minimum(search.point.x, search.iterations, unfinished, reached, searched=True)
 
 

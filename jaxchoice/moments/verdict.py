@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxchoice.engine.convergence import CONVERGED, Search, local_model
+from jaxchoice.engine.convergence import CONVERGED, Point, Search, local_model
+from jaxchoice.errors import SpecificationError
 from jaxchoice.inference.diagnosis import Diagnosis, bound_warnings, flat_warning, how_far
 from jaxchoice.moments.conditions import Conditions
-from jaxchoice.moments.criterion import Criterion
+from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
+from jaxchoice.spec.patterns import steps_with_parameters
 
 NEAR = CONVERGED**0.5  # in standard errors, as for a likelihood
 _FLAT = 1e-12  # as a singular value of the balanced Jacobian
@@ -59,17 +61,53 @@ def newton_step(criterion: Criterion, x: np.ndarray) -> Step:
     values, vectors = np.linalg.eigh((bend + bend.T) / 2)
     move = -local.directions @ vectors @ (local.pull @ total @ vectors / (abs(values) + 1e-14))
     variance = np.maximum(np.sum(local.bread @ conditions.squares(x) * local.bread, axis=1), 0)
-    errors = np.sqrt(variance) + abs(local.bread) @ _rounding(jacobian, x)
+    errors = np.sqrt(variance) + abs(local.bread) @ conditions.rounding(x)
     return Step(move, abs(move) / np.where(errors > 0, errors, 1.0), bool((values > 0).all()))
 
 
-def why_unfinished(criterion: Criterion, search: Search, updated: bool) -> str | None:
+def runs_away(criterion: UpdatedCriterion, point: Point) -> bool:
+    """At infinity, a continuously updated criterion levels off while the moments still move."""
+    conditions, x = criterion.conditions, point.x
+    root = conditions.invert(conditions.variance(x, criterion.recipe, criterion.centered))
+    inside = ~conditions.parameters.on_bound(x)
+    directions = linearize(conditions.jacobian(x), root, inside).directions
+    return bool(
+        (abs(np.linalg.eigvalsh(directions.T @ point.information @ directions)) < 1e-3).any()
+    )
+
+
+def refuse_jumps(conditions: Conditions, x: np.ndarray) -> None:
+    """Derivatives miss a jump. So compare each moment's change with the one that they imply."""
+    deviations = np.sqrt(np.diag(conditions.squares(x)))
+    deviations = np.where(deviations > 0, deviations, np.inf)
+    sharpness = abs(conditions.jacobian(x) / deviations[:, None]).max(axis=0)
+    if not np.isfinite(sharpness).all():
+        return
+    size = np.divide(1, sharpness, out=np.maximum(abs(x), 1) / 4, where=sharpness > 0)
+    lower, upper = conditions.parameters.bounds
+    size = np.minimum(size, np.minimum(x - lower, upper - x) / 2)
+    for step in size * np.random.default_rng(0).uniform(-1, 1, (3, len(x))):
+        points = [x - step, x, x + step]
+        slopes = [conditions.jacobian(point) @ step for point in points]
+        change = conditions.total(points[2]) - conditions.total(points[0])
+        missed = abs(change - (slopes[0] + 4 * slopes[1] + slopes[2]) / 3)
+        if (jumps := missed > 0.1 * deviations + 0.1 * abs(slopes[2] - slopes[0])).any():
+            raise SpecificationError(
+                f"The moment {conditions.names[jumps.argmax()]!r} jumps as the parameters move. "
+                "Derivatives miss that, so its standard errors would be wrong. Smooth the step: "
+                "for x.y < p.m, write jax.nn.sigmoid((p.m - x.y) / h) with a small bandwidth h."
+            )
+
+
+def why_unfinished(criterion: Criterion, search: Search) -> str | None:
     """None at a minimum."""
     conditions, point = criterion.conditions, search.point
     parameters = conditions.parameters
     if not point.finite:
         return "the criterion is undefined there"
-    if updated:
+    if isinstance(criterion, UpdatedCriterion):
+        if runs_away(criterion, point):
+            return "the criterion levels off as the estimates run to infinity"
         model = local_model(point, parameters.bounds)
         sizes, convex = np.zeros_like(point.x), model.concave
         sizes[~point.pinned(parameters.bounds)] = abs(model.gradient)
@@ -86,6 +124,8 @@ def diagnose(
     conditions: Conditions, root: np.ndarray, x: np.ndarray, unfinished: str | None
 ) -> Diagnosis:
     parameters, shape = conditions.parameters, (len(x), len(conditions.names))
+    if conditions.program is not None and steps_with_parameters(conditions.program, 1):
+        refuse_jumps(conditions, x)
     if unfinished:
         return Diagnosis.failure(unfinished, shape)
     on_bound, jacobian = parameters.on_bound(x), conditions.jacobian(x)
@@ -94,13 +134,8 @@ def diagnose(
     if local.lost.any():
         warnings.append(flat_warning("criterion", np.array(parameters.names, object)[local.lost]))
     elif not conditions.spare and not on_bound.any() and conditions.solve(root) is None:
-        noise = np.sqrt(np.diag(conditions.squares(x))) + _rounding(jacobian, x)
+        noise = np.sqrt(np.diag(conditions.squares(x))) + conditions.rounding(x)
         if (unsolved := abs(conditions.total(x)) > NEAR * noise).any():
             name = conditions.names[unsolved.argmax()]
             return Diagnosis.failure(f"no value was found that sets {name!r} to 0", shape)
     return Diagnosis(not local.lost.any(), local.bread, ~on_bound & ~local.lost, tuple(warnings))
-
-
-def _rounding(jacobian: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """A floor under each moment's noise, for models that fit exactly."""
-    return 1e-10 * abs(jacobian) @ abs(x)

@@ -14,11 +14,11 @@ from jaxchoice.data.frame import require_column
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.spec.declarations import declare
-from jaxchoice.spec.mistakes import explained
+from jaxchoice.spec.mistakes import explained, refuse_whole_columns
 from jaxchoice.spec.namespaces import Alternatives, Namespace, ParameterSpace, Situation
 from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.patterns import reads_input, stacks
 from jaxchoice.spec.program import Program
-from jaxchoice.spec.structure import reads_input, stacks
 from jaxchoice.spec.utility import Design, trace
 
 
@@ -70,6 +70,8 @@ class UtilityFunction:
 
         shape = survey.alternatives, survey.sets.width
         fitted = current = self.fitted or _Trace(*shape, program(*shape))
+        if self.role != "utility":
+            refuse_whole_columns(fitted.program, len(parameters.groups), self.columns, self.role)
         if shape != (fitted.alternatives, fitted.width):
             if program(fitted.alternatives, fitted.width) != fitted.program:
                 raise SpecificationError(

@@ -79,6 +79,14 @@ class LinearFormula:
                         "once: exogenous regressors serve as their own instruments."
                     )
                 seen[name] = role
+        for part in (self.exogenous, self.excluded):
+            used = columns_named(part.text, survey.table, part.context)
+            if tainted := [name for name in used if name in endogenous]:
+                raise SpecificationError(
+                    f"{listing(tainted)} is endogenous, and so is any term made from it, but "
+                    f"{part.text!r} uses it. Put such terms left of the ~ in the brackets. If one "
+                    "really is exogenous, compute it as a column first."
+                )
         if len(excluded) < len(endogenous):
             raise IdentificationError(
                 f"There are {counted(len(endogenous), 'endogenous variable')} "
@@ -89,8 +97,11 @@ class LinearFormula:
 
     def _beside(self, part: Part, exogenous: Columns, survey: Survey) -> tuple[Columns, Part]:
         """Which levels of a category are redundant depends on the exogenous terms too."""
+        known = set(map(str, self.exogenous.terms))
+        listed = known & set(split(part.text, "+"))  # an error, unlike the x that z*x brings in
+        part = replace(part, terms=[t for t in part.terms if str(t) not in known - listed])
         columns, learned = part.evaluate(survey.table, survey.sets.live_rows)
-        if not any("[" in name for name in columns) or set(columns) & set(exogenous):
+        if listed or not any("[" in name for name in columns):
             return columns, learned
         text = " + ".join(filter(None, [self.exogenous.text, part.text]))
         joint = replace(self.exogenous, text=text, terms=[*self.exogenous.terms, *part.terms])

@@ -1,13 +1,15 @@
 """Turn what goes wrong while tracing a user's function into advice on what to write."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from jax import errors
 
-from jaxchoice.errors import DataError, SpecificationError
+from jaxchoice.errors import DataError, SpecificationError, quote
+from jaxchoice.spec.patterns import column_treated_as_whole
+from jaxchoice.spec.program import Program
 
 _ADVICE = (
     (
@@ -34,6 +36,7 @@ _HINTS = {
     "can be converted to Python scalars": _ADVICE[-1][1],
     "truth value of an array": _ADVICE[1][1],
     "string indexing": "indexes an array by label. Write x.of('car').time or p.of('car').asc",
+    "indexer with type float": "indexes with a column, and all are floats. Add .astype(int)",
     "item assignment": "changes an array in place. Write jnp.where(x.is_alternative('car'), a, b)",
 }
 _GENERAL = (
@@ -62,3 +65,14 @@ def _line(function: Callable[..., Any], error: Exception) -> str:
     source = getattr(getattr(function, "__code__", None), "co_filename", None)
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
     return f" See line {own[-1].lineno}: {own[-1].line}" if own and own[-1].line else ""
+
+
+def refuse_whole_columns(
+    program: Program, first: int, columns: Sequence[Hashable], role: str
+) -> None:
+    """``first`` is the place of the first column among the inputs of a function of one row."""
+    if (i := column_treated_as_whole(program, range(first, first + len(columns)))) is not None:
+        raise SpecificationError(
+            f"The {role} takes a mean, sum, extreme or lag of {quote(columns[i])}, but it sees one "
+            "row at a time, so that is just the row's value. Compute it as a column first."
+        )

@@ -13,11 +13,11 @@ from jaxchoice.data.frame import require_column
 from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
-from jaxchoice.spec.mistakes import explained
+from jaxchoice.spec.mistakes import explained, refuse_whole_columns
 from jaxchoice.spec.namespaces import Alternatives, Namespace, ParameterSpace, Situation
 from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.patterns import ends_in_a_mean
 from jaxchoice.spec.program import Program
-from jaxchoice.spec.structure import ends_in_a_mean
 from jaxchoice.spec.utility import example
 
 ROLE = "moment function"
@@ -80,6 +80,8 @@ def trace_moments(
         raise SpecificationError(
             f"The {ROLE} returns a mean. {_EXPECTED} To add up terms within a row, use jnp.sum."
         )
+    if one_row:
+        refuse_whole_columns(traced, 1, list(used), ROLE)
     if not (index := pd.Index(names)).is_unique:
         raise SpecificationError(
             f"Several moments are named {listing(index[index.duplicated()])}. Rename them."

@@ -194,8 +194,9 @@ class Parameters:
                 f"{role} must be a dict, an earlier fit, or one value for each of the "
                 f"{len(self.free)} parameters {listing(self.names, 20)}."
             )
-        values = {n: v for n, v in values.items() if not np.array_equal(v, self.fixed.get(n))}
-        if held := [name for name in values if name in self.fixed]:
+        fixed = self.fixed
+        values = {n: v for n, v in values.items() if not np.array_equal(v, fixed.get(n, np.nan))}
+        if held := [name for name in values if name in fixed]:
             raise SpecificationError(f"{role} names {listing(held)}, which the model holds fixed.")
         return self.override(values, role)
 

@@ -18,7 +18,6 @@ _LINEAR = {
     *("broadcast_in_dim", "concatenate", "pad", "reshape", "rev", "slice", "split", "squeeze"),
     *("stack", "transpose", "unstack"),
 }
-_RESHAPING = {"broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "squeeze"}
 _LINEAR_IN_FIRST = {"div", "dynamic_slice", "gather"}
 _ELEMENTWISE = {
     *("add", "sub", "neg", "mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "abs"),
@@ -36,7 +35,7 @@ def curved_parameters(program: Program, varying: Sequence[int]) -> tuple[int, ..
     jaxpr = body(program.jaxpr)
     sets = [(i in varying) << i for i in range(len(jaxpr.invars))]
     curved = 0
-    for equation, inputs in _flow(jaxpr, sets):
+    for equation, inputs in flow(jaxpr, sets):
         name = equation.primitive.name
         inputs = [depends & ~curved for depends in inputs]
         if name in ("mul", "dot_general"):
@@ -58,41 +57,9 @@ def inputs_read_across(program: Program) -> set[int]:
     return {i for i in range(len(sets)) if across >> i & 1}
 
 
-def reads_input(program: Program, place: int) -> bool:
-    jaxpr = body(program.jaxpr)
-    return any(v is jaxpr.invars[place] for equation in jaxpr.eqns for v in equation.invars)
-
-
-def stacks(program: Program, count: int) -> bool:
-    """Whether the function joins this many values into an array."""
-    joins = [e for e in body(program.jaxpr).eqns if e.primitive.name in ("concatenate", "stack")]
-    return any(len(equation.invars) == count for equation in joins)
-
-
-def ends_in_a_mean(program: Program) -> bool:
-    """Whether all that the function returns is a sum divided by the number of its terms."""
-    jaxpr = body(program.jaxpr)
-    source = {variable: equation for equation in jaxpr.eqns for variable in equation.outvars}
-
-    def origin(variable: Any) -> Any:
-        equation = None if isinstance(variable, Literal) else source.get(variable)
-        if equation and len(equation.invars) == 1 and equation.primitive.name in _RESHAPING:
-            return origin(equation.invars[0])
-        return equation or variable
-
-    last = origin(jaxpr.outvars[0])
-    if not isinstance(last, JaxprEqn) or last.primitive.name != "div":
-        return False
-    top, bottom = map(origin, last.invars)
-    if not (isinstance(top, JaxprEqn) and top.primitive.name == "reduce_sum"):
-        return False
-    terms, sums = (v.aval.size for v in (top.invars[0], top.outvars[0]))  # type: ignore[attr-defined]
-    return isinstance(bottom, Literal) and bool(bottom.val == terms // sums)
-
-
 def _read_across(jaxpr: Any, sets: list[int]) -> int:
     across = 0
-    for equation, inputs in _flow(jaxpr, sets):
+    for equation, inputs in flow(jaxpr, sets):
         if "call_jaxpr" in equation.params:
             across |= _read_across(body(equation.params["call_jaxpr"]), inputs)
         elif not (equation.primitive.name in _ELEMENTWISE or _changes_nothing(equation)):
@@ -107,7 +74,7 @@ def _changes_nothing(equation: Any) -> bool:
     return (before.shape, before.dtype) == (after.shape, after.dtype)
 
 
-def _flow(jaxpr: Any, sets: list[int]) -> Iterator[tuple[JaxprEqn, list[int]]]:
+def flow(jaxpr: Any, sets: list[int]) -> Iterator[tuple[JaxprEqn, list[int]]]:
     """Each equation, with the function's inputs that each of its operands depends on."""
     depends = dict(zip(jaxpr.invars, sets, strict=True))
     for equation in jaxpr.eqns:

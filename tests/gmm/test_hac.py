@@ -64,6 +64,7 @@ def test_the_default_bandwidth_is_stated_and_dropped_rows_leave_gaps():
 
 MONTHS = pd.date_range("1950-01-31", periods=400, freq="ME")
 QUARTERS = pd.period_range("1900Q1", periods=400, freq="Q")
+WEEKS = pd.date_range("2020-01-01", periods=400, freq="W")
 TIMES = {
     "fives": np.arange(400) * 5 + 1900,
     "fractions": (1950 + np.arange(400) / 12).round(2),
@@ -71,10 +72,14 @@ TIMES = {
     "yyyymm": MONTHS.year * 100 + MONTHS.month,
     "yyyymmdd": MONTHS.strftime("%Y%m%d").astype(int),
     "iso text": MONTHS.strftime("%Y-%m-%d"),
+    "year.quarter": QUARTERS.year + QUARTERS.quarter / 10,
+    "yyyyqq": QUARTERS.year * 100 + QUARTERS.quarter,
+    "year.month": MONTHS.year + MONTHS.month / 100,
+    "yyyyww": WEEKS.isocalendar().eval("year * 100 + week").to_numpy(int),
     "periods": QUARTERS,
     "quarter text": QUARTERS.astype(str),
     "weekdays": pd.bdate_range("2020-01-01", periods=400),
-    "weeks": pd.date_range("2020-01-01", periods=400, freq="W"),
+    "weeks": WEEKS,
     "local days": pd.date_range("2020-01-01", periods=400, tz="Europe/Paris"),
     "hours": pd.date_range("2020-03-25", periods=400, freq="h", tz="Europe/Paris"),
 }

@@ -157,7 +157,8 @@ def test_fixed_and_bounded_coefficients():
 
 def test_a_dummy_for_one_row_is_like_leaving_it_out():
     frame = simulate().assign(one=lambda f: f.t == 7)
-    fit = jc.LinearGMM("y ~ x + one + [w ~ z1 + z2 + z3]").fit(frame)
+    model = jc.LinearGMM("y ~ x + one + [w ~ z1 + z2 + z3]")
+    fit = doubted("'one' is under a fifth", lambda: model.fit(frame))
     assert_allclose(fit.table().drop("one"), jc.LinearGMM(FORMULA).fit(frame.drop(7)).table(), 1e-6)
 
 
@@ -199,3 +200,54 @@ def test_too_few_clusters_for_the_weight_matrix():
 def test_bad_weight_matrices(weight, message):
     with pytest.raises(jc.SpecificationError, match=message):
         jc.LinearGMM(FORMULA, weight_matrix=weight).fit(simulate())
+
+
+@pytest.mark.parametrize("method", ["two-step", "iterated"])
+def test_dummies_for_the_clusters_are_partialled_out(method):
+    frame = simulate()
+    model = jc.LinearGMM("y ~ x + C(group) + [w ~ z1 + z2 + z3]", method=method)
+    fit = doubted("only 40 independent groups", lambda: model.fit(frame, cluster="group"))
+    within = (frame - frame.groupby("group").transform("mean")).assign(group=frame.group)
+    plain = jc.LinearGMM("y ~ 0 + x + [w ~ z1 + z2 + z3]", method=method).fit(
+        within, cluster="group"
+    )
+    assert_allclose(fit.table().loc[["x", "w"]], plain.table(), rtol=1e-6)
+    for test in ("j_test", "endogeneity_test"):
+        assert_allclose(*(getattr(f, test)().statistic for f in (fit, plain)), rtol=1e-6)
+
+
+def test_one_treated_cluster_warns():
+    frame = simulate(4000).assign(treated=lambda f: f.group == 3)
+    model = jc.LinearGMM("y ~ x + w + treated")
+    doubted("'treated' is under a fifth", lambda: model.fit(frame, cluster="group"))
+
+
+@pytest.mark.parametrize(
+    ("right", "count"),
+    [("C(year) + [w ~ C(q):C(year)]", 12), ("x + [w ~ z1*x]", 4), ("x + [w*x ~ z1*x]", 4)],
+)
+@pytest.mark.filterwarnings("ignore:Weak instruments")
+def test_instruments_may_interact_with_exogenous_terms(right, count):
+    frame = simulate().assign(year=lambda f: f.t % 3, q=lambda f: f.t // 3 % 4)
+    assert len(jc.LinearGMM(f"y ~ {right}").fit(frame).moments) == count
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        ("I(w**2) + [w ~ z1 + z2]", "'w' is endogenous"),
+        ("[w ~ z1 + I(2 * w)]", "'w' is endogenous"),
+        ("x.shift(1)", "neighbouring rows"),
+    ],
+)
+def test_terms_that_would_mislead_are_refused(right, message):
+    with pytest.raises(jc.SpecificationError, match=message):
+        jc.LinearGMM(f"y ~ {right}").fit(simulate())
+
+
+def test_options_name_columns():
+    frame = simulate()
+    with pytest.raises(jc.DataError, match="name of a column, not a Series"):
+        jc.LinearGMM(FORMULA).fit(frame, cluster=frame.group)
+    with pytest.raises(jc.DataError, match="Two-way clustering"):
+        jc.LinearGMM(FORMULA).fit(frame, cluster=["group", "t"])

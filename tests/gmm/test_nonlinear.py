@@ -172,3 +172,68 @@ def test_refitting_compiles_nothing_and_sees_changed_values(compilations):
     assert not compilations
     shift[0] = 2
     assert_allclose(model.fit(FOUR).params, 5)
+
+
+def test_cue_comes_back_from_infinity():
+    rng = np.random.default_rng(13)
+    z, u = rng.normal(size=(200, 5)), rng.normal(size=200)
+    w = 0.08 * z[:, 0] + 0.8 * u + 0.6 * rng.normal(size=200)
+    y = w + u * (1 + abs(z[:, 1])) / 2
+
+    def criterion(b):
+        g = z * (y - b * w)[:, None]
+        return g.sum(0) @ np.linalg.solve(g.T @ g, g.sum(0))
+
+    frame = pd.DataFrame(z, columns=list("abcde")).assign(w=w, y=y)
+    options = {"params": {"b": 0}, "instruments": "0 + a + b + c + d + e", "method": "cue"}
+    fit = jc.GMM(lambda p, x: x.y - p.b * x.w, **options).fit(frame)
+    assert_allclose(fit.params["b"], min(np.linspace(-20, 20, 4001), key=criterion), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p, x: [x.z1 - p.m, (x.z1 < p.m) - p.q],
+        lambda p, x: [x.z1 - p.q, jnp.where(x.y < p.m, 0.5, -0.5)],
+    ],
+)
+def test_moments_that_jump_are_refused(function):
+    with pytest.raises(jc.SpecificationError, match=r"'moment\[1\]' jumps"):
+        jc.GMM(function, params={"m": 0, "q": 0.4}).fit(simulate())
+
+
+def test_moments_with_a_kink_are_fine():
+    frame = simulate()
+    model = jc.GMM(
+        lambda p, x: [x.y - p.m, (x.y > p.m) * (x.y - p.m) - p.q], params={"m": 0, "q": 0}
+    )
+    expected = [frame.y.mean(), (frame.y - frame.y.mean()).clip(0).mean()]
+    assert_allclose(model.fit(frame).params, expected)
+
+
+@pytest.mark.parametrize("whole", [jnp.mean, jnp.max, jnp.std, lambda v: jnp.roll(v, 1)])
+@pytest.mark.parametrize("kind", [jc.GMM, jc.MLE])
+def test_operations_on_a_whole_column_are_refused(kind, whole):
+    with pytest.raises(jc.SpecificationError, match="lag of 'w'"):
+        kind(lambda p, x: x.y - p.a * whole(x.w), params={"a": 0}).fit(simulate())
+
+
+@pytest.mark.parametrize("kind", [jc.GMM, jc.MLE])
+def test_an_index_past_the_end_is_refused(kind):
+    def function(p, x):
+        error = x.y - p.a[x["count"].astype(int) - 1]
+        return error * (x["count"] == jnp.arange(1, 4)) if kind is jc.GMM else -(error**2)
+
+    frame = simulate()
+    fit = kind(function, params={"a": np.zeros(3)}).fit(frame)
+    assert_allclose(fit.params, frame.groupby("count").y.mean())
+    with pytest.raises(jc.SpecificationError, match="too short"):
+        kind(function, params={"a": np.zeros(2)}).fit(frame)
+
+
+def test_a_moment_without_variance_is_named():
+    def ratio(p, x):
+        return [x.y - p.a, x.w**2 - p.b, p.r - p.a / p.b, x.z1]
+
+    with pytest.raises(jc.IdentificationError, match=r"'moment\[2\]'.*do not vary"):
+        jc.GMM(ratio, params={"a": 1, "b": 1, "r": 1}).fit(simulate())

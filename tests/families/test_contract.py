@@ -1,0 +1,160 @@
+"""What holds for every family."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxchoice as jc
+from jaxchoice.engine import closed_form
+from tests.helpers import assert_exact_hessian, assert_same, simulate
+
+SLOPES = {"x": 1.0, "z": -0.5}
+CUTS = {"cut[low|mid]": -1.5, "cut[mid|high]": 0.2}
+LEVELS = ["low", "mid", "high"]
+UNITS = 1500
+
+
+def dogit(p, x):
+    logit = jax.nn.softmax(jnp.where(x.available, x.utility, -jnp.inf))
+    return jnp.log(logit + p.captive) - jnp.log1p(p.captive * x.available.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    model: object
+    truth: dict
+
+    @property
+    def on_rows(self):
+        return not hasattr(self.model, "_by_label")
+
+    def data(self, frame, **outcome):
+        if self.on_rows:
+            return frame
+        if isinstance(self.model, jc.RankedLogit) and outcome:
+            outcome = {"rank": "y"}
+        return jc.ChoiceData.from_long(frame, situation="id", alternative="alt", **outcome)
+
+    def fit(self, frame, **options):
+        return self.model.fit(self.data(frame, choice="y"), **options)
+
+    @cache  # noqa: B019
+    def frame(self):
+        """Simulated outcomes. The column id names the independent units."""
+        frame = simulate(UNITS, alternatives=5, offered=0.75).drop(columns="chosen")
+        frame["count"] = frame.id % 3
+        if self.on_rows and not isinstance(self.model, jc.FixedEffectsLogit):
+            frame = frame[:UNITS].assign(id=np.arange(UNITS))
+        drawn = self.model.simulate(self.data(frame), self.truth, seed=1)
+        if self.on_rows:
+            return drawn
+        if isinstance(self.model, jc.RankedLogit):
+            ranks = drawn.ranks.stack().loc[list(zip(frame.id, frame.alt, strict=True))].to_numpy()
+            return frame.assign(y=np.where(ranks <= 1 + frame.id % 5, ranks, np.nan))
+        return frame.assign(y=frame.alt == drawn.choices[frame.id].to_numpy())
+
+    @cache  # noqa: B019
+    def fitted(self):
+        return self.fit(self.frame())
+
+
+def curved(p, x):
+    return p.x * x.x + p.z * jc.boxcox(x.z, p.power)
+
+
+FAMILIES = {
+    "binary logit": Family(jc.BinaryLogit("y ~ x + z"), SLOPES | {"Intercept": 0.7}),
+    "binary probit": Family(jc.BinaryProbit("y ~ x + z"), SLOPES | {"Intercept": 0.7}),
+    "multinomial": Family(
+        jc.MultinomialLogit("y ~ x", base="a"),
+        {"Intercept[b]": 0.3, "Intercept[c]": -0.4, "x[b]": 1.0, "x[c]": -0.6},
+    ),
+    "ordered logit": Family(jc.OrderedLogit("y ~ x + z", levels=LEVELS), SLOPES | CUTS),
+    "ordered probit of a function": Family(
+        jc.OrderedProbit(curved, params={"x": 0, "z": 0, "power": 1}, outcome="y"),
+        {"x": 1.0, "z": -1.5, "power": 0.5} | CUTS,
+    ),
+    "partial ordered": Family(
+        jc.OrderedLogit("y ~ x + z", nonparallel=["z"]),
+        {"x": 1.0, "z[low|mid]": -0.4, "z[mid|high]": -0.6} | CUTS,
+    ),
+    "fixed effects": Family(jc.FixedEffectsLogit("y ~ x + z", person="id"), SLOPES),
+    "conditional": Family(jc.ConditionalLogit("x + z | 0"), SLOPES),
+    "nested": Family(
+        jc.NestedLogit(
+            "x + z | 0", nests={"outer": ["a0", {"inner": ["a1", "a2"]}], "two": ["a3", "a4"]}
+        ),
+        SLOPES | {"lambda[outer]": 0.7, "lambda[inner]": 0.3, "lambda[two]": 0.5},
+    ),
+    "cross-nested": Family(
+        jc.CrossNestedLogit("x + z | 0", nests={"m": ["a0", "a1"], "n": ["a1", "a2", "a3"]}),
+        SLOPES | {"lambda[m]": 0.4, "lambda[n]": 0.5, "alpha[a1,m]": 0.6},
+    ),
+    "ranked": Family(jc.RankedLogit("x + z | 0"), SLOPES),
+    "a user's": Family(
+        jc.CustomChoiceModel(
+            "x + z | 0", log_probabilities=dogit, family_params={"captive": jc.Param(0.05, lower=0)}
+        ),
+        {"x": 2.0, "z": -1.0, "captive": 0.1},
+    ),
+}
+pytestmark = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+
+
+def test_simulated_truth_is_recovered(family):
+    fit = family.fitted()
+    assert fit.converged and set(fit.params.index) == set(family.truth)
+    gap = (fit.params - pd.Series(family.truth))[fit.params.index]
+    assert (abs(gap) < 3.5 * fit.se).all() and fit.se.max() < 0.3
+    assert 0 < fit.rho2 < 1 and fit.loglik_equal_shares <= fit.loglik_constants_only < fit.loglik
+    assert "converged" in fit.summary()
+
+
+def test_probabilities_sum_to_one_and_follow_the_input(family):
+    fit, frame = family.fitted(), family.frame()
+    everyone = fit.predict()
+    assert_allclose(everyone.sum(axis=1), 1)
+    some = frame[frame.id < 40].iloc[::-1, ::-1]
+    predicted = fit.predict(family.data(some))
+    assert list(predicted.index) == list(some.index if family.on_rows else some.id.unique())
+    assert_allclose(predicted, everyone.loc[predicted.index], atol=1e-12)
+
+
+def test_the_hessian_is_exact(family):
+    assert_exact_hessian(family.model, family.data(family.frame(), choice="y"), frequency="count")
+
+
+def test_row_order_and_units_change_nothing(family):
+    frame = family.frame().sample(frac=1, random_state=0)
+    fit, plain = family.fit(frame.assign(x=frame.x * 1e6)), family.fitted()
+    factors = np.where(plain.params.index.str.startswith("x"), 1e6, 1)
+    assert_allclose(fit.table().mul(factors, axis=0), plain.table(), rtol=1e-6, atol=1e-7)
+    assert_allclose(fit.loglik, plain.loglik, rtol=1e-12)
+
+
+def test_chunk_size_and_padding_change_nothing(family, monkeypatch):
+    plain = family.fitted()
+    monkeypatch.setattr(closed_form, "_CHUNK_CELLS", 256)
+    assert_same(family.fit(family.frame()), plain, 1e-7)
+
+
+def test_frequencies_equal_repeated_rows(family):
+    frame = family.frame()
+    copies = [frame[frame["count"] > k].assign(id=lambda f, k=k: f.id + k * UNITS) for k in (0, 1)]
+    weighted, repeated = family.fit(frame, frequency="count"), family.fit(pd.concat(copies))
+    assert weighted.nobs == repeated.nobs
+    for cov in (None, "hessian", "robust", "opg"):
+        assert_same(weighted.with_cov(cov), repeated.with_cov(cov))
+
+
+def test_a_fit_simulates_repeatably_what_it_can_refit(family):
+    fit = family.fitted()
+    first, again, other = (family.model.fit(fit.simulate(seed=seed)) for seed in (3, 3, 4))
+    assert first.loglik == again.loglik != other.loglik
+    assert (abs(first.params - fit.params) < 4 * fit.se).all()
