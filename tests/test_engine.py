@@ -6,16 +6,22 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxchoice as jc
 from jaxchoice.engine import closed_form, mixture
 from jaxchoice.engine.progress import Progress
+from jaxchoice.engine.utilities import over, utilities
+from jaxchoice.spec.utility import Row
 from tests.helpers import (
     assert_exact_hessian,
+    assert_failed,
     assert_four_choices,
     assert_same,
+    doubted,
     four_choices,
     logit,
     long,
@@ -151,3 +157,54 @@ def test_importing_leaves_out_the_slow_libraries():
     code = "import sys, jaxchoice; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"formulaic", "optax", "scipy.stats", "scipy.optimize"} & set(loaded)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_long_columns_in_pieces_are_read_like_any_other(monkeypatch, shuffled):
+    monkeypatch.setattr("jaxchoice.data.frame._LONG", 100)
+    frame = simulate(40_000).assign(weight=lambda f: 1.0 + f.id % 2, id=lambda f: f.id * 1.0)
+    frame = frame.assign(income=frame.income + 1e6).sample(frac=1) if shuffled else frame
+    pieces = pl.concat(pl.from_pandas(frame).iter_slices(7001), rechunk=False)
+    formula = "x + np.log(z) | income"
+    assert_same(logit(pieces, formula, weights="weight"), logit(frame, formula, weights="weight"))
+    with pytest.raises(jc.DataError, match="'x' is missing"):
+        logit(pieces.with_columns(x=pl.when(pl.col("id") != 5).then("x")), "x")
+
+
+def test_many_parameters_on_large_sorted_data_equal_newtons_method_alone(monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(70_000, 40))).add_prefix("x")
+    frame["y"] = frame.sum(axis=1) / 5 > rng.logistic(size=len(frame))
+    frame["rare"] = frame.index % 7001 == 0
+    model = jc.BinaryLogit("y ~ " + " + ".join(frame.columns.drop("y")))
+    quick = model.fit(frame.sort_values("y"), cov="robust")
+    monkeypatch.setattr("jaxchoice.models.problem.warm_up_share", lambda *_: 1)
+    assert_same(quick, model.fit(frame, cov="robust"), 1e-4)
+    frame["rare"] &= frame.y
+    monkeypatch.undo()
+    assert_failed(doubted("Separation.*'rare'", lambda: model.fit(frame)), ["rare"])
+
+
+@pytest.mark.parametrize(
+    ("utility", "plain"),
+    [
+        (lambda p, x: x.z * p.b + p.asc + p.a * x.x, True),
+        (lambda p, x: p.asc * x.x + p.a * x.z + p.b * x.z, True),
+        (lambda p, x: p.asc + p.a * x.x - p.b * x.z, False),
+        (lambda p, x: p.asc + p.a * x.x + p.b * x.z + x.x, False),
+        (lambda p, x: p.asc + p.a * x.x + p.b * x.z + p.b * x.x, False),
+        (lambda p, x: p.asc + p.a * x.x + p.b * x.z * x.x, False),
+        (lambda p, x: p.asc + p.a * x.x + p.b * x.of("a0").z, False),
+        (lambda p, x: p.of("a0").asc + p.a * x.x + p.b * x.z, False),
+        (lambda p, x: p.asc + p.a * x.x + p.b * x.z[::-1], False),
+        (lambda p, x: p.asc + p.a * x.x + p.a * p.b, False),
+    ],
+)
+def test_only_plain_sums_take_the_short_cut(utility, plain):
+    model = jc.ConditionalLogit(utility, params={"asc": jc.PerAlternative(), "a": 0, "b": 0})
+    traced = model._prepare(long(simulate(20))).utility
+    assert (traced.terms is not None) == plain
+    rng = np.random.default_rng(0)
+    theta, rows = rng.normal(size=5), Row(rng.normal(size=(2, 4, 3)), np.ones((4, 3), bool), None)
+    whole = over(rows)(lambda row: traced(traced.unpack(theta), row))
+    assert_allclose(utilities(traced, theta, rows), whole)

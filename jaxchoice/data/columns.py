@@ -70,6 +70,9 @@ def is_missing(column: Column) -> np.ndarray | None:
     elif column.dtype.kind != "f":
         return None
     else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if np.isfinite(column.sum()):  # quicker than looking at each value
+                return None
         missing = ~np.isfinite(column)
     return missing if missing.any() else None
 
@@ -83,7 +86,7 @@ def as_labels(column: Column) -> Labels:
         span = int(column.max()) - low + 1
         if span <= 4 * len(column) and low + span < 2**63:  # counting beats hashing
             return Labels(column.astype(np.intp) - low, pd.Index(np.arange(span) + low)).compact()
-    codes, levels = pd.factorize(column, sort=True)
+    codes, levels = pd.factorize(np.asarray(column), sort=True)
     if levels.dtype.kind == "f" and np.all((levels == levels.round()) & (abs(levels) < 2**53)):
         levels = levels.astype(np.int64)
     return Labels(codes, pd.Index(levels))

@@ -1,14 +1,16 @@
 """The user's pandas, Polars or Arrow table, seen as named NumPy columns."""
 
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data.chunked import ChunkedColumn
 from jaxchoice.data.columns import Column, Labels, as_labels, is_missing, tidy
 from jaxchoice.errors import DataError, UnknownColumnError, counted, listing, quote, suggestion
 
+_LONG = 2**20  # rows
 _NUMERIC_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
 
 
@@ -137,6 +139,8 @@ def _from_narwhals(series: Any) -> Column:
     import narwhals
 
     dtype = series.dtype
+    if dtype == narwhals.Float64 and len(series) > _LONG:
+        return cast(np.ndarray, ChunkedColumn(series))
     if dtype.is_float() or dtype.is_integer():
         return series.to_numpy()
     if dtype == narwhals.Boolean and not series.null_count():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,14 +13,15 @@ import numpy as np
 from jaxchoice.data.sets import ChoiceSets
 from jaxchoice.engine import stages
 from jaxchoice.engine.layout import Chunk, chunk_builder, power_of_two, situation_layout
-from jaxchoice.engine.likelihood import ROW_AXES, Likelihood, Shared
+from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.objective import Part
 from jaxchoice.engine.reducer import Blocks
+from jaxchoice.engine.utilities import over, slopes, utilities
 from jaxchoice.families.base import Family
 from jaxchoice.families.logit import Logit, log_probabilities
 from jaxchoice.spec.utility import Utility
 
-_CHUNK_CELLS = 2**15  # of the Jacobian: a chunk's temporaries stay in the processor's cache
+_CHUNK_CELLS = 2**14  # of the Jacobian: a chunk's temporaries stay in the processor's cache
 _BLOCK_CELLS = 2**21
 _FEW_ENTRIES = 16  # up to here, treating per-alternative parameters apart is not worth compiling
 
@@ -75,12 +75,8 @@ class ClosedForm(Likelihood):
         return (), self._apply(self.family.probabilities, shared, chunk)
 
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
-        params, weights = self.utility.unpack(shared[0]), chunk.weights
-
-        def over(function: Any) -> Any:
-            return jax.vmap(function, (ROW_AXES,), -2)(chunk.rows)
-
-        first = stages.slopes(self.utility, params, over, self.dense, self.diagonal)
+        theta, weights = shared[0], chunk.weights
+        first = slopes(self.utility, theta, chunk.rows, self.dense, self.diagonal)
         observed = chunk.rows.available, chunk.chosen, self._outcome(chunk)
         second = stages.response(self.family, first, *observed, self._own(shared), self.free)
         scores, information = second.scores, second.information(weights)
@@ -90,15 +86,17 @@ class ClosedForm(Likelihood):
             information = jnp.block([[information, cross], [cross.T, own]])
         if curved := self.utility.curved:
             groups, residuals = self.dense + self.diagonal, second.residuals * weights[:, None]
-            bend = stages.curvature(self.utility, params, over, groups, curved, residuals)
+            params = self.utility.unpack(theta)
+            bend = stages.curvature(
+                self.utility, params, over(chunk.rows), groups, curved, residuals
+            )
             information -= jnp.pad(bend, (0, len(self.free)))
         return (second.loglik @ weights, scores @ weights, information), scores
 
     def _apply(self, method: Any, shared: Shared, chunk: Chunk) -> jax.Array:
-        params = self.utility.unpack(shared[0])
-        utilities = jax.vmap(partial(self.utility, params), (ROW_AXES,))(chunk.rows)
+        values = utilities(self.utility, shared[0], chunk.rows)
         observed = chunk.rows.available, self._outcome(chunk)
-        return jax.vmap(method, (0, 0, 0, None))(utilities, *observed, self._own(shared))
+        return jax.vmap(method, (0, 0, 0, None))(values, *observed, self._own(shared))
 
     def _own(self, shared: Shared) -> jax.Array:
         return shared[0][self.utility.size :]
@@ -115,21 +113,21 @@ class ClosedForm(Likelihood):
         Whatever was chosen, minus the logit's Hessian in the utilities is diag(P) - P P'.
         """
         codes, weights = chunk.rows.codes, chunk.weights[:, None]
-        slopes = jnp.where(chunk.rows.available, first.diagonal, 0.0)
-        groups, size = len(slopes), len(weights)
+        terms = jnp.where(chunk.rows.available, first.diagonal, 0.0)
+        groups, size = len(terms), len(weights)
         count = self.utility.groups[self.diagonal[0]].size
         entries = groups * count
         shares = jnp.exp(jax.vmap(log_probabilities)(first.utilities, chunk.rows.available))
-        factor = slopes * (shares * jnp.sqrt(weights))[None]
+        factor = terms * (shares * jnp.sqrt(weights))[None]
 
         def by_alternative(values: jax.Array) -> jax.Array:
             """Products with each group's slopes, summed over situations."""
             if codes is None:
-                return jnp.einsum("knj,gnj->kgj", values, slopes)
+                return jnp.einsum("knj,gnj->kgj", values, terms)
             sums = jnp.zeros((len(values), groups, count))
-            return sums.at[:, :, codes].add(values[:, None] * slopes[None])
+            return sums.at[:, :, codes].add(values[:, None] * terms[None])
 
-        scores = slopes * second.residuals[None]
+        scores = terms * second.residuals[None]
         if codes is None:
             flat = factor.swapaxes(1, 2).reshape(entries, size)
             outer = (flat @ flat.T).reshape(groups, count, groups, count)
@@ -141,7 +139,7 @@ class ClosedForm(Likelihood):
             outer = outer.at[:, codes[:, :, None], :, codes[:, None, :]].add(
                 jnp.einsum("gni,hnj->nijgh", factor, factor)
             )
-        same = by_alternative(slopes * (shares * weights)[None]).swapaxes(1, 2)
+        same = by_alternative(terms * (shares * weights)[None]).swapaxes(1, 2)
         own = jnp.where(jnp.eye(count, dtype=bool)[None, :, None, :], same[..., None], 0.0) - outer
         cross = -by_alternative(second.bent * weights[None])
         return (

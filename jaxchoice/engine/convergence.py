@@ -16,6 +16,7 @@ import numpy as np
 from jaxchoice.engine.progress import Progress
 
 CONVERGED = 1e-6  # within 0.001 standard errors
+_LARGE = 5e4  # as a log-likelihood
 _RIDGE = 1e-14  # keeps rounding in a flat direction from passing for a step
 _SADDLE = -1e-6  # as an eigenvalue of the information scaled to a unit diagonal
 
@@ -108,8 +109,19 @@ def local_model(point: Point, bounds: Bounds) -> Quadratic:
 
 
 def precision_goal(value: float) -> float:
-    """The decrement at which to stop. Far below ``CONVERGED``: the last digits come cheaply."""
-    return float(np.clip(1e-14 * abs(value), 1e-16, 1e-9))
+    """The decrement at which to stop. Far below ``CONVERGED``: the last digits come cheaply.
+
+    On large data they do not, as each step is a pass over it. But there the quadratic model is so
+    good that its last step needs no check (see ``last_step``).
+    """
+    return CONVERGED / 2 if abs(value) > _LARGE else max(1e-14 * abs(value), 1e-16)
+
+
+def last_step(point: Point, bounds: Bounds) -> np.ndarray:
+    """The optimum of the quadratic model around a converged point."""
+    moving, x = ~point.pinned(bounds) & (point.scale > 0), point.x.copy()
+    x[moving] += Quadratic.around(point, moving).newton_step / point.scale[moving]
+    return np.clip(x, *bounds)
 
 
 class Search(NamedTuple):

@@ -14,6 +14,7 @@ from jaxchoice.spec.utility import Row
 
 _SEGMENT_OVERHEAD = 3  # a segment costs about this many situations, however short it is
 _LONGEST_SEGMENT = 32  # keeps a product of logit denominators far from overflow
+_DEAL, _RUN = 16, 16  # chunks at a time, and situations
 
 
 class Chunk(NamedTuple):
@@ -49,6 +50,11 @@ def situation_layout(count: int, per_chunk: int, members: np.ndarray | None = No
     situations[count:] = -1
     if members is not None:
         situations[:count] = members
+    # Data often comes sorted. Dealing it out in runs makes a share of the chunks a fair sample.
+    whole = count // (_DEAL * per_chunk) * _DEAL * per_chunk
+    if whole and not per_chunk % _RUN:
+        runs = situations[:whole].reshape(-1, per_chunk // _RUN, _DEAL, _RUN)
+        situations[:whole] = runs.swapaxes(1, 2).ravel()
     return Layout(*[situations.reshape(-1, per_chunk)] * 2)
 
 
@@ -114,10 +120,15 @@ def chunk_builder(
         source = np.where(situations < 0, situations[0, 0], situations)
         rows = filled.take(source, axis=0).astype(np.intp)
         columns = _aligned((capacity, len(values), *rows.shape[1:]), np.dtype(float))
-        first = rows.flat[0]
-        in_order = (np.diff(rows.ravel()) == 1).all()  # a slice is much faster than a gather
+        low, high = int(rows.min()), int(rows.max()) + 1
+        run = math.gcd(_RUN, rows.shape[1]) * rows.shape[2]
+        runs = (rows - low).reshape(-1, run)
+        # Consecutive rows are copied much faster in runs than one at a time.
+        in_runs = (np.diff(runs) == 1).all() and not (runs[:, 0] % run).any()
+        places = runs[:, 0] // run if in_runs else runs
         for i, column in enumerate(values):
-            part = column[first : first + rows.size] if in_order else column[rows]
+            window = column[low:high]
+            part = (window.reshape(-1, run) if in_runs else window)[places]
             columns[: len(rows), i] = part.reshape(rows.shape)
 
         def pad(values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ import numpy as np
 
 from jaxchoice.engine import stages
 from jaxchoice.engine.layout import Chunk
-from jaxchoice.engine.likelihood import ROW_AXES
+from jaxchoice.engine.utilities import slopes
 from jaxchoice.spec.mixing import MixedUtility
 
 _FEW = 5  # alternatives: beyond this, their pairs cost more than the parameters' pairs
@@ -30,12 +30,7 @@ _FEW = 5  # alternatives: beyond this, their pairs cost more than the parameters
 class LinearStage:
     def __init__(self, mixed: MixedUtility, theta: jax.Array, chunk: Chunk) -> None:
         utility, segments = mixed.utility, len(chunk.weights)
-        first = stages.slopes(
-            utility,
-            utility.unpack(theta),
-            lambda function: jax.vmap(function, (ROW_AXES,), -2)(chunk.rows),
-            utility.varying,
-        )
+        first = slopes(utility, theta, chunk.rows, utility.varying)
         available = chunk.rows.available & chunk.real[:, None]
         values = jnp.concatenate([first.utilities[None], first.dense])
         values = stages.relative_to_chosen(values, available, chunk.chosen)

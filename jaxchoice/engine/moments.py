@@ -59,7 +59,11 @@ class MomentKernels:
                 lambda at: self.moments((_set(theta, self.free, at), tables), chunk), x
             )
             along = None if factors is None else direction @ values
-            return values @ weights, pull(direction[:, None] * weights[None])[0], along
+            return (
+                (values.T * weights[:, None]).sum(0),
+                pull(direction[:, None] * weights[None])[0],
+                along,
+            )
 
         jacobian, hessian, along = jax.jacfwd(slopes)(theta[np.array(self.free)])
         return (jacobian, hessian), None if along is None else along.T

@@ -16,10 +16,10 @@ from jaxchoice.engine.convergence import Point
 from jaxchoice.engine.layout import Layout
 from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.progress import Progress
-from jaxchoice.engine.reducer import Blocks, Result, sweep, total
+from jaxchoice.engine.reducer import Blocks, Result, prepare, sweep, total
 from jaxchoice.spec.parameters import Parameters
 
-_KEPT_SCORES = 2**23  # numbers; beyond this, scores are computed again when they are needed
+_KEPT_SCORES = 2**21  # numbers; beyond this, scores are computed again when they are needed
 
 
 class Part(NamedTuple):
@@ -44,6 +44,11 @@ class Objective:
         order = np.argsort(entries)
         self._free = order[np.searchsorted(entries[order], self.parameters.free)]
 
+    @property
+    def keeps_scores(self) -> bool:
+        units = sum(part.layout.units.size for part in self.parts)
+        return units * len(self._free) <= _KEPT_SCORES
+
     def rough(self, share: float, tables: Any = None) -> Objective:
         """A cheap approximation for the early steps. It runs the same compiled code."""
         return replace(self, share=share, tables=self.tables if tables is None else tables)
@@ -52,8 +57,8 @@ class Objective:
         if self._last is not None and np.array_equal(self._last[0].x, x):
             return self._last[0]
         self._last, kept = None, []
-        results: Any = self._sweep("derivatives", x)
-        if sum(part.layout.units.size for part in self.parts) * len(x) <= _KEPT_SCORES:
+        results: Any = self._sweep("derivatives", x, self.keeps_scores)
+        if self.keeps_scores:
             results = kept = list(results)
         value, gradient, information = total(results)
         information = information[np.ix_(self._free, self._free)]
@@ -66,6 +71,10 @@ class Objective:
         value, gradient = total(self._sweep("slope", x))
         return float(value), gradient[self._free]
 
+    def prepare_slope(self) -> None:
+        for likelihood, _, blocks in self.parts:
+            prepare(likelihood.slope, blocks, (self.parameters.values, self.tables))
+
     def scores(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Units and their unweighted scores (parameters, units), a block at a time."""
         known = self._last[1] if self._last and np.array_equal(self._last[0].x, x) else []
@@ -73,10 +82,10 @@ class Objective:
             units, scores = result.by_unit()
             yield units, scores[self._free]
 
-    def _sweep(self, kernel: str, x: np.ndarray) -> Iterator[Result]:
+    def _sweep(self, kernel: str, x: np.ndarray, per_unit: bool = True) -> Iterator[Result]:
         shared = self.parameters.expand(x), self.tables
         results = chain.from_iterable(
-            sweep(getattr(part.likelihood, kernel), part.blocks, shared, self.share)
+            sweep(getattr(part.likelihood, kernel), part.blocks, shared, self.share, per_unit)
             for part in self.parts
         )
         return self.progress.track(results, sum(len(part.blocks) for part in self.parts))

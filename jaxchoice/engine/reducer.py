@@ -12,7 +12,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.engine.compiler import compiled
+
+_BUFFER_CELLS = 2**16
 
 Kernel = Any  # a method (shared, chunk) -> (terms, per_unit) of an object that hashes by value
 
@@ -90,21 +92,30 @@ class Result(NamedTuple):
         return self.units.ravel()[real], values if real.all() else values[:, real]
 
 
-def sweep(kernel: Kernel, blocks: Blocks, shared: Any, share: float = 1.0) -> Iterator[Result]:
+def sweep(
+    kernel: Kernel, blocks: Blocks, shared: Any, share: float = 1.0, per_unit: bool = True
+) -> Iterator[Result]:
     """Run a kernel over the blocks, or over an evenly spread share of their chunks.
 
     Results come in order, so sums are repeatable. Few are in flight at once, which bounds both
-    memory and the wait after Ctrl-C.
+    memory and the wait after Ctrl-C. Without ``per_unit``, only the terms are returned.
     """
     shared = jax.device_put(shared)
-    static = kernel.__func__, kernel.__self__
-    loop = compiled(_loop, static, shared, blocks.arrays[0].result(), np.int32(0))
+    loop = _compiled_loop(kernel, blocks, shared)
+    room = [output.shape[0] for output in jax.tree.leaves(loop.out_info[1]) if per_unit]
 
     def run(block: int, count: int) -> Result:
-        arrays, start = blocks.arrays[block].result(), blocks.edges[block]
-        terms, per_unit = jax.tree.map(np.asarray, loop(shared, arrays, np.int32(count)))
-        per_unit = jax.tree.map(lambda values: values[:count], per_unit)
-        return Result(terms, per_unit, blocks.units[start : start + count])
+        arrays, (start, stop) = blocks.arrays[block].result(), blocks.edges[block : block + 2]
+        stride, step = (stop - start) // count, min(room, default=count)
+        pieces = []
+        for first in range(0, count, step):
+            schedule = np.array([first, min(step, count - first), stride], np.uint32)
+            pieces.append(jax.tree.map(np.asarray, loop(shared, arrays, schedule)))
+        terms, values = zip(*pieces, strict=True)
+        joined = (
+            jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *values) if room else None
+        )
+        return Result(_add(terms), joined, blocks.units[start::stride][:count])
 
     counts = np.diff(np.ceil(blocks.edges * share).astype(int))
     pending: deque[Future[Result]] = deque()
@@ -120,6 +131,16 @@ def sweep(kernel: Kernel, blocks: Blocks, shared: Any, share: float = 1.0) -> It
             future.cancel()
 
 
+def prepare(kernel: Kernel, blocks: Blocks, shared: Any) -> None:
+    """Start compiling a kernel that will be needed later. Any error shows when it is run."""
+    _submit(_compiled_loop, kernel, blocks, shared)
+
+
+def _compiled_loop(kernel: Kernel, blocks: Blocks, shared: Any) -> Any:
+    static = kernel.__func__, kernel.__self__
+    return compiled(_loop, static, shared, blocks.arrays[0].result(), np.zeros(3, np.uint32))
+
+
 def warm_up_share(units: int, parameters: int) -> float:
     """The share of a large data set on which to take the early steps."""
     share = max(1 / 16, max(4000, 100 * parameters) / units)
@@ -127,31 +148,36 @@ def warm_up_share(units: int, parameters: int) -> float:
 
 
 def total(results: Iterable[Result]) -> Any:
-    terms = None
-    for result in results:
-        with np.errstate(invalid="ignore", over="ignore"):  # callers check that sums are finite
-            terms = result.terms if terms is None else jax.tree.map(np.add, terms, result.terms)
-    return terms
+    return _add(result.terms for result in results)
 
 
-def _loop(method: Any, owner: Any, shared: Any, block: Any, count: jax.Array) -> Any:
+def _add(terms: Iterable[Any]) -> Any:
+    with np.errstate(invalid="ignore", over="ignore"):  # callers check that sums are finite
+        return reduce(partial(jax.tree.map, np.add), terms)
+
+
+def _loop(method: Any, owner: Any, shared: Any, block: Any, schedule: jax.Array) -> Any:
+    """Values for each unit go round a small buffer. A large one would cost more than the sums."""
+    first, count, stride = schedule
     # Tracing the kernel once serves both to learn its shapes and to run it.
     kernel = jax.jit(lambda shared, chunk: method(owner, shared, chunk))
-    capacity = len(jax.tree.leaves(block)[0])
 
     def chunk(index: Any) -> Any:
         return jax.tree.map(lambda a: jax.lax.dynamic_index_in_dim(a, index, keepdims=False), block)
 
     def step(index: jax.Array, state: Any) -> Any:
-        terms, per_unit = kernel(shared, chunk(index))
+        terms, per_unit = kernel(shared, chunk((first + index) * stride))
+        place = jax.lax.rem(index, np.uint32(room))
         stored = jax.tree.map(
-            lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, index, 0), state[1], per_unit
+            lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, place, 0), state[1], per_unit
         )
         return jax.tree.map(jnp.add, state[0], terms), stored
 
     terms, per_unit = kernel.eval_shape(shared, chunk(np.uint32(0)))
+    cells = sum(values.size for values in jax.tree.leaves(per_unit))
+    room = min(len(jax.tree.leaves(block)[0]), 1 + _BUFFER_CELLS // max(cells, 1))
     start = (
         jax.tree.map(jnp.zeros_like, terms),
-        jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype), per_unit),
+        jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), per_unit),
     )
-    return jax.lax.fori_loop(np.uint32(0), count.astype(np.uint32), step, start)
+    return jax.lax.fori_loop(np.uint32(0), count, step, start)

@@ -42,7 +42,7 @@ def slopes(
 ) -> Slopes:
     groups = [*dense, *diagonal]
 
-    def one(row: Any) -> Slopes:
+    def one(row: Any) -> Any:
         value, push = linearize(
             lambda *moved: utility(_replace(params, groups, moved), row),
             *(params[i] for i in groups),
@@ -54,17 +54,20 @@ def slopes(
             basis: Any = np.eye(param.size).reshape(-1, *param.shape)
             return jax.vmap(partial(push, index))(basis)
 
-        def stack(parts: list[jax.Array]) -> jax.Array:
-            return jnp.concatenate(parts) if parts else jnp.zeros((0, len(value)))
-
         own = enumerate(diagonal, len(dense))
-        return Slopes(
+        return (
             value,
-            stack([each_entry(index, params[i]) for index, i in enumerate(dense)]),
-            stack([push(index, jnp.ones(params[i].shape))[None] for index, i in own]),
+            [each_entry(index, params[i]) for index, i in enumerate(dense)],
+            [push(index, jnp.ones(params[i].shape))[None] for index, i in own],
         )
 
-    return over(one)
+    # Joined outside the map, which would put the rows first and then have to transpose.
+    values, by_entry, by_group = over(one)
+    return Slopes(values, stack(by_entry, values), stack(by_group, values))
+
+
+def stack(parts: list[jax.Array], utilities: jax.Array) -> jax.Array:
+    return jnp.concatenate(parts) if parts else jnp.zeros((0, *utilities.shape))
 
 
 def relative_to_chosen(values: jax.Array, available: jax.Array, chosen: jax.Array) -> jax.Array:
@@ -93,7 +96,7 @@ class Response(NamedTuple):
             return values.reshape(len(values), self.residuals.size)
 
         if self.own is None:
-            return -flat(self.jacobian) @ flat(self.bent * weights[None, :, None]).T
+            return -(flat(self.jacobian) @ flat(self.bent * weights[None, :, None]).T)
         _, across, within = self.own
         bent = jnp.concatenate([self.bent, across]) * weights[None, :, None]
         top = flat(self.jacobian) @ flat(bent).T

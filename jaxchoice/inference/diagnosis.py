@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Diagnosis:
     bread: np.ndarray
     reliable: np.ndarray  # a mask of the parameters that have a standard error
     warnings: tuple[str, ...]
-    information: Any = None  # of a likelihood
+    point: Any = None  # where a likelihood's derivatives were taken
 
     @classmethod
     def failure(cls, reason: str, shape: tuple[int, ...]) -> Diagnosis:
@@ -48,7 +48,7 @@ def diagnose(
         where = "" if model.concave else ", where the log-likelihood is not concave"
         steepest = names[~point.pinned(parameters.bounds)][np.argmax(abs(model.gradient))]
         reason = how_far(search, where, np.sqrt(max(model.decrement, 0.0)), steepest)
-        return Diagnosis.failure(reason, point.information.shape)
+        return replace(Diagnosis.failure(reason, point.information.shape), point=point)
 
     # At a standard deviation of 0 the slope always vanishes, so nothing presses it to the bound.
     on_bound = parameters.on_bound(point.x)
@@ -71,9 +71,7 @@ def diagnose(
     elif found.lost.any():
         warnings.append(flat_warning("log-likelihood", names[found.lost]))
     reliable = ~on_bound & ~found.lost
-    return Diagnosis(
-        not found.lost.any(), found.inverse, reliable, tuple(warnings), point.information
-    )
+    return Diagnosis(not found.lost.any(), found.inverse, reliable, tuple(warnings), point)
 
 
 def how_far(search: Search, where: str, distance: float, steepest: str) -> str:

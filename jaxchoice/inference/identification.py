@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxchoice.engine.convergence import Point, Quadratic
 from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import IdentificationError, listing
 from jaxchoice.inference.dependence import outer_product
 
@@ -77,8 +78,13 @@ def examine(
     directions[inside] = vectors / np.sqrt(np.maximum(values, _SINGULAR)) / scale[:, None]
     bad, good = directions[:, flat], directions[:, ~flat]
 
-    outer = outer_product(objective.scores(point.x), weights)
-    ratios, turn = np.linalg.eigh(good.T @ outer @ good)
+    # On large data, a share of the scores is enough to show that all is well.
+    share = 1.0 if objective.keeps_scores else warm_up_share(len(weights), len(point.x))
+    for source in [objective.rough(share)] * (share < 1) + [objective]:
+        outer = outer_product(source.scores(point.x), weights) / source.share
+        ratios, turn = np.linalg.eigh(good.T @ outer @ good)
+        if (ratios > 0.1).all():
+            break
     good = good @ turn
     if (deviations := objective.parameters.deviations).any() and len(weights) > 10 * len(values):
         # Simulation noise alone bends a flat ridge, so stepping along it would prove nothing.

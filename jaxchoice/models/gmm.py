@@ -209,6 +209,7 @@ def _check_indices(
 def _checked_start(conditions: Conditions) -> np.ndarray:
     parameters, sample = conditions.parameters, conditions.sample
     x = parameters.values[parameters.free]
+    conditions.prepare_derivatives(x)
     if not np.isfinite(conditions.squares(x)).all():
         for units, values in conditions.rows(x):
             for line, place in np.argwhere(~(abs(values) < 1e150))[:1]:

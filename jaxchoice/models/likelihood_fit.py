@@ -52,7 +52,7 @@ class LikelihoodFit(Fit):
         return self._with(dependence.choose(self._sample, cov, cluster))
 
     def _compute(self, recipe: dependence.Recipe) -> covariance.Covariance:
-        scores = self._problem.objective.scores(self._estimates)
+        scores = self._problem.objective.scores(self._solution.diagnosis.point.x)
         return covariance.of_likelihood(recipe, self._solution.diagnosis, scores)
 
     def _facts(self) -> list[tuple[str, str]]:
@@ -80,7 +80,9 @@ class LikelihoodFit(Fit):
         if self.cov_type != "cluster":
             return None
         robust = dependence.choose(self._sample, "robust", None)
-        return robust.kind, robust.meat(self._problem.objective.scores(self._estimates))
+        return robust.kind, robust.meat(
+            self._problem.objective.scores(self._solution.diagnosis.point.x)
+        )
 
     def _reported(self, value: float) -> float:
         return value * self._sample.weight_scale
@@ -119,7 +121,7 @@ class DiscreteFit(LikelihoodFit):
             return self.model._simulate(self._problem, self._theta, data, seed)
 
     def _yardstick(self) -> tuple[str, np.ndarray] | None:
-        return "hessian", self._solution.diagnosis.information
+        return "hessian", self._solution.diagnosis.point.information
 
     def _facts(self) -> list[tuple[str, str]]:
         *facts, criteria = super()._facts()

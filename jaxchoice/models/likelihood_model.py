@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample, select_sample
 from jaxchoice.data.survey import Survey
+from jaxchoice.engine.convergence import last_step
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError
 from jaxchoice.families.base import Family
@@ -98,7 +99,9 @@ class LikelihoodModel(ABC, Generic[Result]):
                 found = diagnose(problem.objective, search, problem.sample.total_weights, curved)
                 solution = Solution(
                     problem.parameters,
-                    search.point.x,
+                    last_step(search.point, problem.parameters.bounds)
+                    if found.reliable.all()
+                    else search.point.x,
                     found,
                     search.iterations,
                     options.name,

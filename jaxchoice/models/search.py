@@ -7,14 +7,19 @@ import numpy as np
 from jaxchoice.engine.convergence import Search
 from jaxchoice.engine.newton import newton
 from jaxchoice.engine.optimizer import SAME_OPTIMUM, Optimizer, best_of
+from jaxchoice.engine.secant import secant
 from jaxchoice.inference.identification import check_linear, is_singular
 from jaxchoice.inference.utility_checks import refuse_start
 from jaxchoice.models.problem import Problem
+
+_MANY = 32  # parameters, from which a Hessian costs several gradients
 
 
 def maximize(problem: Problem, optimizer: Optimizer) -> tuple[Search, list[float]]:
     """The best search, and the value that each start reached."""
     parameters = problem.parameters
+    if optimizer.name == "bfgs" or _takes_secant_steps(problem):
+        problem.objective.prepare_slope()
     steps = _natural_steps(problem)
     start = parameters.values[parameters.free]
     unset = parameters.deviations & [not parameters.entries[i].given for i in parameters.free]
@@ -30,6 +35,17 @@ def maximize(problem: Problem, optimizer: Optimizer) -> tuple[Search, list[float
             first = again._replace(iterations=again.iterations + first.iterations)
     others = optimizer.other_starts(start, steps, parameters.bounds)
     return best_of([first, *(_search(problem, optimizer, x) for x in others)])
+
+
+def _takes_secant_steps(problem: Problem) -> bool:
+    return bool(problem.warm_ups) and len(problem.parameters.free) >= _MANY and not problem.random
+
+
+def _is_astray(problem: Problem, search: Search, start: np.ndarray) -> bool:
+    """A share of the data can lead to a bound, or nowhere, that all of it would not."""
+    parameters = problem.parameters
+    newly_bound = parameters.on_bound(search.point.x) & ~parameters.on_bound(start)
+    return search.trouble is not None or bool((newly_bound & problem.own).any())
 
 
 def _natural_steps(problem: Problem) -> np.ndarray:
@@ -74,7 +90,14 @@ def _search(problem: Problem, optimizer: Optimizer, start: np.ndarray) -> Search
         if (point := rough(x)).finite:
             budget = min(40, (optimizer.limit - iterations) // 2)
             search = newton(rough, point, limits, budget, goal=0.5)
-            x, iterations = search.point.x, iterations + search.iterations
+            iterations += search.iterations
+            if rough.share < 1 and _is_astray(problem, search, x):
+                continue
+            x = search.point.x
+            if limits is bounds and _takes_secant_steps(problem):
+                information, budget = search.point.information / rough.share, min(12, budget)
+                x, steps = secant(objective, x, information, bounds, budget)
+                iterations += steps
     if not (point := objective(x)).finite:
         point = objective(start)
     size = problem.sample.nobs

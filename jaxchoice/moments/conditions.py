@@ -18,7 +18,7 @@ import numpy as np
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.moments import MomentKernels, RowMoments
 from jaxchoice.engine.progress import Progress
-from jaxchoice.engine.reducer import Blocks, Result, sweep, total
+from jaxchoice.engine.reducer import Blocks, Result, prepare, sweep, total
 from jaxchoice.errors import IdentificationError, SpecificationError, counted, listing
 from jaxchoice.inference.dependence import Recipe, Scores, gather
 from jaxchoice.spec.parameters import Parameters
@@ -98,6 +98,10 @@ class Conditions:
         jacobian, hessian = total(results)
         self._memory["jacobian"] = x.tobytes(), jacobian
         return jacobian, hessian, None
+
+    def prepare_derivatives(self, x: np.ndarray) -> None:
+        inputs = self._shared(x), np.zeros(len(self.names)), None
+        prepare(self.kernels.derivatives, self.blocks, inputs)
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         nowhere = np.zeros(len(self.names))

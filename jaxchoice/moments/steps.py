@@ -18,7 +18,7 @@ from jaxchoice.inference.dependence import Recipe
 from jaxchoice.moments.conditions import Conditions
 from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
 from jaxchoice.moments.linear import LinearConditions
-from jaxchoice.moments.verdict import newton_step, runs_away, why_unfinished
+from jaxchoice.moments.verdict import linearize, newton_step, runs_away, why_unfinished
 
 EFFICIENT = ("two-step", "iterated", "cue")
 
@@ -128,6 +128,9 @@ def _descend(
             if np.isfinite(conditions.total(search.point.x)).all():
                 x, spent = search.point.x, search.iterations
 
+    elif share < 1 and optimizer.name == "newton" and optimizer.limit:
+        x, spent = _gauss_newton(conditions, root, x), 1
+
     # From a poor start the moments' variance, which sets the scale, may shrink many times over.
     scaled = _standardized(conditions, root, x)
     while True:
@@ -137,6 +140,19 @@ def _descend(
         scaled = _standardized(conditions, root, x)
         if not moved or np.linalg.norm(scaled) < 30 * np.linalg.norm(criterion.root):
             return criterion, _polish(criterion, search, optimizer.limit)
+
+
+def _gauss_newton(conditions: Conditions, root: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """After new weights, a first step comes free from the Jacobian that the last ones left."""
+    jacobian, total = conditions.jacobian(x), conditions.total(x)
+    if not (np.isfinite(jacobian).all() and np.isfinite(total).all()):
+        return x
+    bread = linearize(jacobian, root, ~conditions.parameters.on_bound(x)).bread
+    moved = x - bread @ total
+    if conditions.parameters.on_bound(moved).any():
+        return x
+    lower = np.linalg.norm(root @ conditions.total(moved)) < np.linalg.norm(root @ total)
+    return moved if lower else x
 
 
 def _climb(criterion: Criterion, point: Point, optimizer: Optimizer, spent: int) -> Search:

@@ -1,6 +1,6 @@
 """Read off a traced function how it depends on its inputs, to skip derivatives that are zero.
 
-Both walks use lists of primitives that are known to be safe. Anything else counts as the general
+The walks use lists of primitives that are known to be safe. Anything else counts as the general
 case, which is slower and always right. A set of inputs is an int with one bit for each.
 """
 
@@ -9,6 +9,7 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
+import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from jaxchoice.spec.program import Program, body
@@ -47,6 +48,58 @@ def curved_parameters(program: Program, varying: Sequence[int]) -> tuple[int, ..
         elif not (name in _LINEAR or _changes_nothing(equation)):
             curved |= reduce(or_, inputs, 0)
     return tuple(i for i in varying if curved >> i & 1)
+
+
+def plain_terms(program: Program, parameters: int, columns: int) -> tuple[int | None, ...] | None:
+    """Each parameter's column, if the function is just the sum of their products.
+
+    A parameter that is added as it is has the column None.
+    """
+    jaxpr = body(program.jaxpr)
+    inputs = jaxpr.invars[: parameters + columns]
+    if any(v.aval.shape not in ((), (program.size,)) for v in inputs[:parameters]):  # type: ignore[attr-defined]
+        return None
+    sums: dict[Any, list[tuple[int, ...]]] = {v: [(i,)] for i, v in enumerate(inputs)}
+
+    def read(variable: Any) -> Any:
+        if isinstance(variable, Literal):
+            return None if np.any(variable.val) else []
+        return sums.get(variable)
+
+    for equation in jaxpr.eqns:
+        name, operands = equation.primitive.name, list(map(read, equation.invars))
+        if None in operands or not operands:
+            continue
+        before, after = (v[0].aval for v in (equation.invars, equation.outvars))
+        if name == "add":
+            result = operands[0] + operands[1]
+        elif name == "mul" and len(operands[0]) == len(operands[1]) == 1:
+            result = [tuple(sorted(operands[0][0] + operands[1][0]))]
+        elif _only_spreads(name, before, after):
+            result = operands[0]
+        else:
+            continue
+        sums[equation.outvars[0]] = result
+    terms = sorted(read(jaxpr.outvars[0]) or ())
+    if [term[0] for term in terms] != list(range(parameters)):
+        return None
+    if any(len(term) > 2 or min(term[1:], default=parameters) < parameters for term in terms):
+        return None
+    return tuple(term[1] - parameters if len(term) == 2 else None for term in terms)
+
+
+def _only_spreads(name: str, before: Any, after: Any) -> bool:
+    """Whether an operation copies its operand, or repeats a single value along a vector."""
+    copies = name in (
+        "broadcast_in_dim",
+        "convert_element_type",
+        "copy",
+        "reshape",
+        "slice",
+        "squeeze",
+    )
+    same = before.shape == after.shape or (before.size == 1 <= after.size and after.ndim <= 1)
+    return copies and same and after.dtype == np.float64
 
 
 def inputs_read_across(program: Program) -> set[int]:

@@ -14,7 +14,7 @@ import numpy as np
 from jaxchoice.data.survey import Survey
 from jaxchoice.spec.parameters import Group, Parameters
 from jaxchoice.spec.program import Program
-from jaxchoice.spec.structure import curved_parameters, inputs_read_across
+from jaxchoice.spec.structure import curved_parameters, inputs_read_across, plain_terms
 
 # (parameters, columns, available, alternative codes) -> utilities, for one situation
 Traceable = Callable[[list[Any], list[Any], Any, Any], jax.Array]
@@ -53,6 +53,10 @@ class Utility:
     @cached_property
     def curved(self) -> tuple[int, ...]:
         return curved_parameters(self.program, self.varying)
+
+    @cached_property
+    def terms(self) -> tuple[int | None, ...] | None:
+        return plain_terms(self.program, len(self.groups), self.columns)
 
     @cached_property
     def diagonal(self) -> tuple[int, ...]:
