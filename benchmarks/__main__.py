@@ -73,7 +73,8 @@ def main() -> int:
             if options.names and not {group, workload.name} & set(options.names):
                 continue
             with tempfile.TemporaryDirectory() as folder:
-                for row in measure(Runner(group, workload, options, Path(folder))):
+                runner = Runner(f"benchmarks.groups.{group}", workload, options, Path(folder))
+                for row in measure(runner):
                     print(report.line(row.cells), file=sys.stderr, flush=True)
                     rows.append(row)
     for kind in (report.Timing, report.Ceiling):

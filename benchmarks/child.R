@@ -4,6 +4,7 @@ args <- commandArgs(trailingOnly = TRUE)
 for (name in args[-1]) if (!require(name, character.only = TRUE)) quit(status = 3)
 df <- read.csv(args[1], colClasses = "numeric")
 code <- parse("fit.R")
+other_draws <- FALSE  # fit.R sets this if it simulates
 
 # As in child.py, the peak should not count the reading.
 linux <- file.exists("/proc/self/status")
@@ -23,5 +24,7 @@ if (linux) {
 # Thresholds are called "1|2" in R and "cut[1|2]" in jaxchoice.
 labels <- sub("(.*\\|.*)", "cut[\\1]", names(coef(fit)))
 named <- function(values) paste(sprintf('"%s": %.17g', labels, values), collapse = ", ")
-answer <- sprintf("[{%s}, {%s}, %.17g]", named(coef(fit)), named(se), logLik(fit))
+answer <- sprintf(
+  "[{%s}, {%s}, %.17g, %s]", named(coef(fit)), named(se), logLik(fit), tolower(other_draws)
+)
 cat(sprintf("[%f, null, %s, %s]", seconds, peak, answer), file = "result.json")

@@ -1,4 +1,4 @@
-"""The timed process: ``python -m benchmarks.child GROUP WORKLOAD SIDE REPEATS [DATA]``."""
+"""The timed process: ``python -m benchmarks.child MODULE WORKLOAD SIDE REPEATS [DATA]``."""
 
 import gc
 import json
@@ -30,8 +30,8 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def main(group: str, name: str, place: str, repeats: str, path: str | None = None) -> None:
-    workloads = import_module(f"benchmarks.groups.{group}").WORKLOADS
+def main(module: str, name: str, place: str, repeats: str, path: str | None = None) -> None:
+    workloads = import_module(module).WORKLOADS
     side = next(w for w in workloads if w.name == name).sides[int(place)]
     library, *_ = map(import_module, side.imports)
     frame = read(side.frame, path) if path else None

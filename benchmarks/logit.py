@@ -19,6 +19,8 @@ class Logit:
     available: str | None = None
 
     def ours(self, label="formula", *, function=False, sampler="halton", **options) -> Side:
+        """With ``sampler=None``, the model picks its own sampler and number of draws."""
+
         def fit(jc, df):
             def utility(p, x):
                 return sum(getattr(p, name) * x[name] for name in self.attributes)
@@ -39,7 +41,9 @@ class Logit:
             if not self.random:
                 return jc.ConditionalLogit(utility, **model).fit(data)
             model["random"] = {name: jc.Normal() for name in self.random}
-            return jc.MixedLogit(utility, draws=self.draws, sampler=sampler, **model).fit(data)
+            if sampler is not None:
+                model |= {"draws": self.draws, "sampler": sampler}
+            return jc.MixedLogit(utility, **model).fit(data)
 
         return ours(label, fit, **options)
 

@@ -47,7 +47,7 @@ def timing(
     if ours and peer:
         sound, verdict = compare(ours.answer, peer.answer, workload.simulation_error)
         notes = [verdict, *notes]
-        target = workload.target
+        target = side.target or workload.target
         goals = target[:2] if peer.first > target.over else (None, None)
         ratios = [
             _ratio(peer.first / seconds, goal) if sound else f"~~{peer.first / seconds:.1f}x~~"

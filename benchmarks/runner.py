@@ -28,10 +28,10 @@ class Failed(Exception):
 
 
 class Runner:
-    """Runs the sides of one workload, keeping their data in ``folder``."""
+    """Runs the sides of a workload that ``module`` lists, keeping their data in ``folder``."""
 
-    def __init__(self, group: str, workload: Workload, options: Namespace, folder: Path) -> None:
-        self.group, self.workload, self.options, self.folder = group, workload, options, folder
+    def __init__(self, module: str, workload: Workload, options: Namespace, folder: Path) -> None:
+        self.module, self.workload, self.options, self.folder = module, workload, options, folder
         self.files: dict[Data, Path] = {}
 
     def ours(self, side: Side) -> Result:
@@ -84,7 +84,7 @@ class Runner:
             (cwd / "fit.R").write_text(side.fit)
             args = [HERE / "child.R", *data, *side.imports]
         else:
-            which = [self.group, self.workload.name, self.workload.sides.index(side)]
+            which = [self.module, self.workload.name, self.workload.sides.index(side)]
             args = ["-m", "benchmarks.child", *which, repeats, *data]
         command = [program, *map(str, args)]
         done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)

@@ -23,14 +23,17 @@ def utilities(biogeme, curve=lambda time: time) -> dict:
     }
 
 
-def peer(loglik: Callable, algorithm: str = "automatic") -> Side:
+def peer(loglik: Callable, algorithm: str = "automatic", person: str | None = None) -> Side:
     """From ``loglik(biogeme, available, choice)``. A nest's ``mu[...]`` is reported as 1 / mu."""
 
     def fit(biogeme, df):
         column = biogeme.expressions.Variable
         available = {code: column(f"{mode}_av") for code, mode in MODES.items()}
+        database = biogeme.database.Database("swissmetro", df)
+        if person:
+            database.panel(person)
         results = biogeme.biogeme.BIOGEME(
-            biogeme.database.Database("swissmetro", df),
+            database,
             loglik(biogeme, available, column("choice")),
             parameters=biogeme.parameters.Parameters(),  # or it writes a settings file
             optimization_algorithm=algorithm,

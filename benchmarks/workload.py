@@ -40,6 +40,7 @@ class Side:
     imports: tuple[str, ...]  # loaded before the clock starts
     frame: str = "pandas"
     data: Data | None = None  # in place of the workload's
+    target: "Target | None" = None  # likewise
 
     @property
     def in_r(self) -> bool:
@@ -49,8 +50,8 @@ class Side:
 class Target(NamedTuple):
     """The speed-ups to reach, when the peer takes longer than ``over`` seconds."""
 
-    first: float
-    repeat: float
+    first: float | None
+    repeat: float | None
     over: float = 0.0
 
 

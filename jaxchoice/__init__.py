@@ -16,15 +16,24 @@ from jaxchoice.models.custom_choice_model import CustomChoiceModel
 from jaxchoice.models.fit import Fit
 from jaxchoice.models.fixed_effects_logit import FixedEffectsLogit
 from jaxchoice.models.gmm import GMM
+from jaxchoice.models.latent_class_logit import LatentClassLogit
 from jaxchoice.models.linear_gmm import LinearGMM
 from jaxchoice.models.mixed_logit import MixedLogit
 from jaxchoice.models.mle import MLE
 from jaxchoice.models.multinomial_logit import MultinomialLogit
+from jaxchoice.models.multinomial_probit import MultinomialProbit
 from jaxchoice.models.nested_logit import NestedLogit
 from jaxchoice.models.ordered import OrderedLogit, OrderedProbit
 from jaxchoice.models.ranked_logit import RankedLogit
 from jaxchoice.spec.declarations import PerAlternative
-from jaxchoice.spec.mixing import Normal
+from jaxchoice.spec.distributions import (
+    CensoredNormal,
+    LogNormal,
+    Mixing,
+    Normal,
+    Triangular,
+    Uniform,
+)
 from jaxchoice.spec.parameters import Fixed, Param
 from jaxchoice.spec.transforms import boxcox
 
@@ -37,6 +46,7 @@ __all__ = [
     "MLE",
     "BinaryLogit",
     "BinaryProbit",
+    "CensoredNormal",
     "ChoiceData",
     "ConditionalLogit",
     "CrossNestedLogit",
@@ -47,9 +57,13 @@ __all__ = [
     "Fixed",
     "FixedEffectsLogit",
     "IdentificationError",
+    "LatentClassLogit",
     "LinearGMM",
+    "LogNormal",
     "MixedLogit",
+    "Mixing",
     "MultinomialLogit",
+    "MultinomialProbit",
     "NestedLogit",
     "Normal",
     "OrderedLogit",
@@ -58,6 +72,8 @@ __all__ = [
     "PerAlternative",
     "RankedLogit",
     "SpecificationError",
+    "Triangular",
+    "Uniform",
     "boxcox",
     "datasets",
 ]

@@ -10,6 +10,11 @@ SWISSMETRO = Logit(
     ["time", "cost"], base="sm", random=["time"], draws=1000, person="person", available="av"
 )
 LARGE = Logit(numbered(12))
+DRAWS = {
+    "Halton": {"sampler": "halton"},
+    "Sobol": {"sampler": "sobol"},
+    "default draws": {"sampler": None, "target": Target(12, 50)},
+}
 
 
 def large(scale):
@@ -35,8 +40,8 @@ WORKLOADS = [
         "electricity",
         surveys.electricity,
         [
-            ELECTRICITY.ours(f"{form}, {name}", function=form == "function", sampler=name.lower())
-            for name in ("Halton", "Sobol")
+            ELECTRICITY.ours(f"{form}, {name}", function=form == "function", **options)
+            for name, options in DRAWS.items()
             for form in ("formula", "function")
         ],
         ELECTRICITY.peer(),

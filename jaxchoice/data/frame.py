@@ -30,8 +30,8 @@ class Table(Protocol):
 def require_column(table: Table, name: Hashable) -> None:
     if isinstance(name, list):
         raise DataError(
-            f"Expected the name of one column, not the list {name[:3]}. Two-way clustering is not "
-            "supported."
+            f"Expected the name of one column, not the list {name[:3]}. If the columns together are "
+            "an id, combine them into one. Two-way clustering is not supported."
         )
     if not isinstance(name, Hashable):
         raise DataError(
@@ -114,6 +114,8 @@ def _wrap(native: Any) -> Any:
 
 def _from_pandas(series: pd.Series) -> Column:
     dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "ordered", False):
+        return _from_pandas(series.array.__arrow_array__().to_pandas())
     if isinstance(dtype, pd.CategoricalDtype):
         return Labels(series.cat.codes.to_numpy(), dtype.categories, True, dtype.ordered)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
@@ -149,6 +151,8 @@ def _from_narwhals(series: Any) -> Column:
         return series.cast(narwhals.Float64).to_numpy()
     if dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum):
         return _from_pandas(pd.Series(series.to_numpy(), name=series.name))
+    if series.implementation.is_pyarrow() and narwhals.is_ordered_categorical(series):
+        return _from_pandas(series.to_pandas())
     text = series.cast(narwhals.String).fill_null("")
     levels = ["", *dtype.categories] if dtype == narwhals.Enum else text.unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)

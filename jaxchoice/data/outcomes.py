@@ -58,6 +58,10 @@ def binary(column: Column, name: Hashable) -> Labels:
             f"The outcome {quote(name)} must have two distinct values, but it has "
             f"{listing(labels.levels)}. Recode it, or use an ordered or multinomial model."
         )
+    if labels.levels.inferred_type == "string" and not labels.declared:
+        numbers = pd.to_numeric(labels.levels, errors="coerce")
+        order = (labels.levels.str.casefold() if numbers.hasnans else numbers).argsort()
+        return labels.recode(order, labels.levels[order])
     return labels
 
 

@@ -41,6 +41,10 @@ class Sample:
         persons = self.survey.persons
         return persons.levels if self.by_person and persons else self.survey.situations
 
+    @property
+    def id_names(self) -> list[Hashable]:
+        return [self.survey.person_column] if self.by_person else list(self.ids.names)
+
     def by_situation(self, values: np.ndarray) -> np.ndarray:
         persons = self.survey.persons
         return values[persons.codes] if self.by_person and persons else values
@@ -72,6 +76,14 @@ class Sample:
         if self.weights_column is not None:
             notes.append(f"Sampling weights: {self.weights_column}.")
         return notes
+
+    def traits(self, columns: Iterable[tuple[str, np.ndarray]]) -> np.ndarray:
+        """Named values for each row of the table, as one line for each unit."""
+        lines = []
+        for name, values in columns:
+            values = np.asarray(_per_situation(self.survey, name, values), float)
+            lines.append(_per_person(self.survey, values, name) if self.by_person else values)
+        return np.column_stack([np.empty((len(self.ids), 0)), *lines])
 
     def column(self, name: Hashable) -> Column:
         """One value for each situation."""
@@ -181,8 +193,8 @@ def _read_weights(survey: Survey, name: Hashable) -> np.ndarray:
     return values
 
 
-def _per_situation(survey: Survey, name: Hashable) -> Column:
-    column, sets = survey.table.column(name), survey.sets
+def _per_situation(survey: Survey, name: Hashable, column: Column | None = None) -> Column:
+    column, sets = survey.table.column(name) if column is None else column, survey.sets
     values = column.codes if isinstance(column, Labels) else column
     differs = (values[sets.rows] != values[sets.first_rows][:, None]) & (sets.rows >= 0)
     if differs.any():

@@ -51,7 +51,9 @@ def probabilities(design: Design, objective: Objective, theta: np.ndarray) -> np
     values = np.zeros((len(survey) + 1, survey.sets.width))  # padding lands in the last line
     for likelihood, layout, blocks in objective.parts:
         done = 0
-        for result in sweep(likelihood.probabilities, blocks, (theta, objective.tables)):
+        for result in sweep(
+            likelihood.probabilities, blocks, (theta, likelihood.trim(objective.tables))
+        ):
             situations = layout.situations[done : done + len(result.units)]
             values[situations, : result.per_unit.shape[-1]] = result.per_unit
             done += len(result.units)

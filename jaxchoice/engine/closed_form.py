@@ -33,6 +33,11 @@ class ClosedForm(Likelihood):
     free: tuple[int, ...] = ()  # among the family's own parameters, which follow the utility's
 
     @property
+    def depth(self) -> int:
+        """How many values the family holds for each utility."""
+        return 1
+
+    @property
     def diagonal(self) -> tuple[int, ...]:
         groups = self.utility.diagonal
         many = len(self.utility.entries(groups)) > _FEW_ENTRIES
@@ -59,10 +64,10 @@ class ClosedForm(Likelihood):
         width = self.utility.program.size
         entries = len(self.entries)
         tangents = len(self.utility.entries(self.dense)) + len(self.diagonal) + len(self.free)
-        cells = width * max(4, tangents)
+        cells = width * max(4, tangents) * self.depth
         # Every chunk adds to the whole Hessian, so it must bring enough work to pay for that.
         rows = min(entries, 256) if self.diagonal else 4 * entries / width
-        per_chunk = power_of_two(max(_CHUNK_CELLS / cells / 1.5, rows, 4))
+        per_chunk = power_of_two(max(_CHUNK_CELLS / cells / 1.5, rows / self.depth, 4 / self.depth))
         most = power_of_two(_BLOCK_CELLS / (per_chunk * max(cells, entries)) / 1.5)
         layout = situation_layout(len(sets if members is None else members), per_chunk, members)
         build = chunk_builder(sets, columns, layout, weights)
@@ -77,7 +82,7 @@ class ClosedForm(Likelihood):
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         theta, weights = shared[0], chunk.weights
         first = slopes(self.utility, theta, chunk.rows, self.dense, self.diagonal)
-        observed = chunk.rows.available, chunk.chosen, self._outcome(chunk)
+        observed = chunk.rows.available, chunk.chosen, self._outcome(shared, chunk)
         second = stages.response(self.family, first, *observed, self._own(shared), self.free)
         scores, information = second.scores, second.information(weights)
         if self.diagonal:
@@ -95,13 +100,13 @@ class ClosedForm(Likelihood):
 
     def _apply(self, method: Any, shared: Shared, chunk: Chunk) -> jax.Array:
         values = utilities(self.utility, shared[0], chunk.rows)
-        observed = chunk.rows.available, self._outcome(chunk)
+        observed = chunk.rows.available, self._outcome(shared, chunk)
         return jax.vmap(method, (0, 0, 0, None))(values, *observed, self._own(shared))
 
     def _own(self, shared: Shared) -> jax.Array:
         return shared[0][self.utility.size :]
 
-    def _outcome(self, chunk: Chunk) -> jax.Array:
+    def _outcome(self, shared: Shared, chunk: Chunk) -> Any:
         marked = self.family.reads_marks and chunk.marks is not None
         return chunk.marks if marked else chunk.chosen
 

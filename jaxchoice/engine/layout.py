@@ -25,7 +25,6 @@ class Chunk(NamedTuple):
     real: Any  # (situations,)
     weights: Any  # (places,) one place for each unit
     owners: Any  # (segments,) each segment's place, or None if segment i is unit i
-    keys: Any  # (segments, ...) for the sampler, or None
     units: Any  # (places,) -1 for padding
     marks: Any  # (situations, slots), or None
 
@@ -109,7 +108,6 @@ def chunk_builder(
     values: Sequence[np.ndarray],
     layout: Layout,
     weights: np.ndarray,
-    keys: np.ndarray | None = None,
 ) -> Callable[[slice, int], Chunk]:
     """The one copy of the user's columns is made here, a block at a time."""
     filled, offered = sets.filled_rows, sets.available
@@ -136,7 +134,6 @@ def chunk_builder(
             result[: len(values)] = values
             return result
 
-        by_segment = units if owners is None else np.take_along_axis(units, owners, axis=1)
         chunk = Chunk(
             Row(
                 None,
@@ -147,7 +144,6 @@ def chunk_builder(
             situations >= 0,
             np.where(units < 0, 0.0, weights[units]),
             owners,
-            None if keys is None else keys[by_segment],
             units,
             None if sets.marks is None else sets.marks[source],
         )

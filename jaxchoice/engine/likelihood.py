@@ -36,6 +36,15 @@ class Likelihood(ABC):
     def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         """Nothing to sum, and the probabilities by situation and slot."""
 
+    @property
+    def has_details(self) -> bool:
+        """Whether lines that a search needs follow each unit's score."""
+        return False
+
+    def trim(self, tables: Any) -> Any:
+        """The tables for every kernel but the derivatives, which alone can leave some unused."""
+        return tables
+
     def loglik(self, shared: Shared, chunk: Chunk) -> jax.Array:
         return self.contributions(shared, chunk) @ chunk.weights
 
@@ -44,10 +53,3 @@ class Likelihood(ABC):
         theta, tables = shared
         value, gradient = jax.value_and_grad(lambda t: self.loglik((t, tables), chunk))(theta)
         return (value, gradient[self.entries]), None
-
-
-def by_unit(values: jax.Array, chunk: Chunk) -> jax.Array:
-    """Add up the segments of each unit."""
-    if chunk.owners is None:
-        return values
-    return jax.ops.segment_sum(values, chunk.owners, len(chunk.weights), mode="promise_in_bounds")

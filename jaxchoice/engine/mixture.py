@@ -9,6 +9,7 @@ the largest likelihood so far grows, so nothing underflows and nothing is stored
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,148 +17,265 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchoice.engine.layout import Chunk, chunk_builder, panel_layout, power_of_two, segment_length
-from jaxchoice.engine.likelihood import Likelihood, Shared, by_unit
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine import proposals
+from jaxchoice.engine.layout import Chunk, power_of_two, segment_length
+from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.mixture_general import GeneralStage
 from jaxchoice.engine.mixture_linear import LinearStage
-from jaxchoice.engine.objective import Objective, Part
-from jaxchoice.engine.reducer import Blocks
+from jaxchoice.engine.mixture_transformed import TransformedStage
+from jaxchoice.engine.objective import Part
+from jaxchoice.engine.persons import by_segment, by_situation, by_unit, lengths_of, person_blocks
 from jaxchoice.families.logit import log_probabilities
-from jaxchoice.spec.draws import Sampler, normal_quantile
+from jaxchoice.spec.draws import Sampler
 from jaxchoice.spec.mixing import MixedUtility
-from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.quantiles import normal_quantile
 from jaxchoice.spec.utility import Design
 
-_CHUNK_CELLS = 2**14  # utilities, over one batch of draws
-_BLOCK_CELLS = 2**24
+_ROUNDS = 12  # of adapting, in a function that must find its own proposals
 
 
 class Draws(NamedTuple):
-    """The tables that all persons share."""
+    """The tables that make the draws."""
 
-    points: Any
+    points: Any  # that all persons share
     log_weights: Any  # (batches, batch size); -inf for padding
     batches: Any  # how many to use
+    # The rest have a line for each person.
+    keys: Any
+    traits: Any
+    proposal: Any = None
+    posterior: Any = None  # (batches, batch size): log-weights given past choices
 
-    @classmethod
-    def plain(cls, sampler: Sampler, dimensions: int, count: int, batch_size: int) -> Draws:
-        batches = -(-count // batch_size)
-        log_weights = np.where(np.arange(batches * batch_size) < count, -np.log(count), -np.inf)
-        points = sampler.table(dimensions, batches, batch_size)
-        return cls(points, log_weights.reshape(batches, batch_size), np.uint32(batches))
+    @property
+    def used(self) -> int:
+        return int(np.isfinite(self.log_weights[: self.batches]).sum())
 
-    def warm_up_batches(self) -> list[int]:
-        """How many batches the early steps use, from fewest to most."""
-        return [count for count in (1, 8, 64, 512) if 3 * count <= self.batches]
-
-    def first(self, batches: int) -> Draws:
-        """Fewer draws, in arrays of the same shape."""
+    def first(self, count: int) -> Draws:
+        """Fewer draws, in whole batches, and in arrays of the same shape."""
+        batches = min(math.ceil(count / self.log_weights.shape[1]), len(self.log_weights))
         mass = np.exp(self.log_weights[:batches]).sum()
-        return Draws(self.points, self.log_weights - np.log(mass), np.uint32(batches))
+        return self._replace(
+            log_weights=self.log_weights - np.log(mass), batches=np.uint32(batches)
+        )
+
+    def of(self, units: Any) -> Draws:
+        return Draws(*self[:3], *jax.tree.map(lambda lines: jnp.asarray(lines)[units], self[3:]))
+
+
+class Averages(NamedTuple):
+    """Over each person's posterior."""
+
+    loglik: jax.Array
+    effective: jax.Array  # the number of equally weighted draws that would be as good
+    moments: list[tuple[jax.Array, jax.Array]]  # first and second, of each set of values
+    sums: Any  # of the stage, by segment
 
 
 @dataclass(frozen=True)
 class Mixture(Likelihood):
     mixed: MixedUtility
     sampler: Sampler
+    adaptive: bool = False
 
     @property
     def entries(self) -> np.ndarray:
         return self.mixed.entries
 
+    @property
+    def has_details(self) -> bool:
+        return self.adaptive
+
     def on(
-        self,
-        design: Design,
-        parameters: Parameters,
-        weights: np.ndarray,
-        lengths: np.ndarray,
-        keys: np.ndarray,
-        draws: int,
-    ) -> Objective:
-        """This likelihood on some persons, who have ``lengths`` situations each."""
+        self, sample: Sample, design: Design, traits: np.ndarray, count: int, seed: int
+    ) -> tuple[Part, Draws]:
+        lengths, tastes = lengths_of(sample), len(self.mixed.tastes)
         length = segment_length(lengths)
-        cells = length * design.survey.sets.width * (len(self.entries) if self.mixed.curved else 1)
-        longest = cells * math.ceil(lengths.max() / length)
-        batch_size = min(128 if longest <= 2048 else 32, power_of_two(draws))
-        layout = panel_layout(lengths, length, power_of_two(_CHUNK_CELLS / (cells * batch_size)))
-        most = power_of_two(_BLOCK_CELLS / (layout.units.shape[1] * cells * draws))
-        build = chunk_builder(design.survey.sets, design.all_columns, layout, weights, keys)
-        blocks = Blocks(layout.units, build, most)
-        tables = Draws.plain(self.sampler, len(self.mixed.random), draws, batch_size)
-        return Objective((Part(self, layout, blocks),), parameters, tables)
+        cells = (
+            length
+            * design.survey.sets.width
+            * (len(self.entries) if self.mixed.utility.curved else 1)
+        )
+        size = min(
+            128 if cells * math.ceil(lengths.max() / length) <= 2048 else 32, power_of_two(count)
+        )
+        batches = -(-count // size)
+        rounds = min(batches, 8) if self.adaptive else batches
+        part = Part(self, *person_blocks(sample, design, length, cells * size, rounds))
+        log_weights = np.where(np.arange(batches * size) < count, -np.log(count), -np.inf)
+        return part, Draws(
+            self.sampler.table(tastes, count, batches, size),
+            log_weights.reshape(batches, size),
+            np.uint32(batches),
+            self.sampler.keys(sample.ids, tastes, count, seed),
+            traits,
+            proposals.prior(len(lengths), tastes) if self.adaptive else None,
+        )
+
+    def trim(self, tables: Draws) -> Draws:
+        return tables._replace(log_weights=tables.log_weights[: tables.batches])
 
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
-        theta, draws = shared
+        theta, draws = shared[0], shared[1].of(chunk.units)
+        if self.adaptive and draws.proposal is None:
+            draws = self._adapted(jax.lax.stop_gradient(theta), draws, chunk)
         stage = GeneralStage(self.mixed, theta, chunk)
 
         @jax.checkpoint  # or reverse mode would store every draw
-        def add(total: jax.Array, batch: jax.Array) -> tuple[jax.Array, None]:
-            values = by_unit(stage.loglik(self._normals(draws, chunk, batch)), chunk)
-            values += jnp.asarray(draws.log_weights)[batch][None]
-            return jnp.logaddexp(total, jax.nn.logsumexp(values, axis=1)), None
+        def add(batch: jax.Array, total: jax.Array) -> jax.Array:
+            values = self._weighted(stage, draws, chunk, batch)[0]
+            return jnp.logaddexp(total, jax.nn.logsumexp(values, axis=1))
 
-        start = jnp.full(chunk.weights.shape, np.finfo(float).min)
-        return jax.lax.scan(add, start, jnp.arange(len(draws.log_weights)))[0]
+        return jax.lax.fori_loop(0, len(draws.log_weights), add, _lowest(chunk))
+
+    def slope(self, shared: Shared, chunk: Chunk) -> tuple[Any, None]:
+        return self.derivatives(shared, chunk)[0][:2], None
 
     def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
-        theta, draws = shared
-        stage = GeneralStage(self.mixed, theta, chunk)
-        available = chunk.rows.available
+        theta, draws = shared[0], shared[1].of(chunk.units)
+        if draws.posterior is None:  # the population's tastes, wherever a person's own may lie
+            draws = draws._replace(proposal=None)
+        stage, available = GeneralStage(self.mixed, theta, chunk), chunk.rows.available
         by_draw = jax.vmap(jax.vmap(log_probabilities, (0, None)))
 
         @jax.checkpoint
         def add(batch: jax.Array, total: jax.Array) -> jax.Array:
-            values = by_draw(stage.utilities(self._normals(draws, chunk, batch)), available)
-            values += jnp.asarray(draws.log_weights)[batch][None, :, None]
-            return total + jnp.exp(values).sum(axis=1)
+            draw, weights, _ = self._draw(draws, chunk, batch)
+            weights = weights if draws.posterior is None else draws.posterior[:, batch]
+            values = by_draw(stage.utilities(by_segment(draw, chunk)), available)
+            return total + jnp.exp(values + by_situation(weights, chunk)[..., None]).sum(axis=1)
 
         return (), jax.lax.fori_loop(0, len(draws.log_weights), add, jnp.zeros(available.shape))
 
+    def posterior(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
+        """The log of each draw's weight given the person's choices, (draws, persons)."""
+        stage, draws = GeneralStage(self.mixed, shared[0], chunk), shared[1].of(chunk.units)
+        batches = jnp.arange(len(draws.log_weights))
+        values = jax.lax.map(lambda batch: self._weighted(stage, draws, chunk, batch)[0].T, batches)
+        return (), jax.nn.log_softmax(values.reshape(-1, len(chunk.units)), axis=0)
+
+    def individual(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
+        """Each taste's posterior mean, and then each one's standard deviation."""
+        theta, draws = shared[0], shared[1].of(chunk.units)
+        stage = GeneralStage(self.mixed, theta, chunk)
+
+        def each(batch: jax.Array) -> Any:
+            terms, draw, _ = self._weighted(stage, draws, chunk, batch)
+            values = self.mixed.values(lambda place: theta[place], draw.swapaxes(0, 1))
+            return terms, [jnp.stack(list(values.values()), axis=1)], None
+
+        ((mean, squares),) = _average(each, draws.batches, chunk).moments
+        variance = jnp.diagonal(squares, axis1=1, axis2=2) - mean**2
+        return (), jnp.concatenate([mean, jnp.sqrt(jnp.maximum(variance, 0))], axis=1).T
+
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
-        theta, draws = shared
-        stage = (GeneralStage if self.mixed.curved else LinearStage)(self.mixed, theta, chunk)
-
-        @jax.jit
-        def terms(batch: jax.Array, peak: jax.Array) -> Any:
-            loglik, scores, moments = stage.derivatives(self._normals(draws, chunk, batch))
-            loglik = by_unit(loglik, chunk) + draws.log_weights[batch][None]
-            peak = jnp.maximum(peak, loglik.max(axis=1))
-            weights = jnp.exp(loglik - peak[:, None])
-            # With a line of ones, one product gives the mass, the mean and the second moment.
-            scores = jnp.concatenate([jnp.ones_like(weights)[:, None], by_unit(scores, chunk)], 1)
-            products = jnp.einsum("upr,uqr->upq", scores * weights[:, None], scores)
-            return peak, products, moments(_by_segment(weights, chunk))
-
-        def add(batch: jax.Array, state: Any) -> Any:
-            peak, products, moments = terms(batch, state[0])
-            shrink = jnp.exp(state[0] - peak)
-            products += _scaled(state[1], shrink)
-            earlier = _scaled(state[2], _by_segment(shrink, chunk))
-            return peak, products, jax.tree.map(jnp.add, moments, earlier)
-
-        lowest = jnp.full(chunk.weights.shape, np.finfo(float).min, float)
-        sums = jax.tree.map(jnp.zeros_like, terms.eval_shape(np.uint32(0), lowest)[1:])
-        peak, products, moments = jax.lax.fori_loop(
-            np.uint32(0), draws.batches, add, (lowest, *sums)
+        """The details are a person's log-likelihood, effective draws, and next proposal."""
+        theta, draws, mixed = shared[0], shared[1].of(chunk.units), self.mixed
+        kind = (
+            GeneralStage
+            if mixed.utility.curved
+            else TransformedStage
+            if mixed.transformed
+            else LinearStage
         )
+        stage = kind(mixed, theta, chunk)
 
-        mass, weights = products[:, 0, 0], chunk.weights
-        scores = products[:, 0, 1:].T / mass[None]
+        def each(batch: jax.Array) -> Any:
+            draw, weights, offsets = self._draw(draws, chunk, batch)
+            loglik, scores, sums = stage.derivatives(by_segment(draw, chunk))
+            return by_unit(loglik, chunk) + weights, [by_unit(scores, chunk), *offsets], sums
+
+        found, weights = _average(each, draws.batches, chunk), chunk.weights
+        scores, squares = found.moments[0]
         information = (
-            stage.information(_scaled(moments, _by_segment(weights / mass, chunk)))
-            - jnp.tensordot(weights / mass, products[:, 1:, 1:], 1)
-            + (scores * weights[None]) @ scores.T
+            stage.information(_scaled(found.sums, by_segment(weights, chunk)))
+            - jnp.tensordot(weights, squares, 1)
+            + (scores.T * weights[None]) @ scores
         )
-        return ((peak + jnp.log(mass)) @ weights, scores @ weights, information), scores
+        lines = [scores.T]
+        if self.adaptive:
+            proposal = proposals.adapt(draws.proposal, *found.moments[1], found.effective)
+            lines += [
+                found.loglik[None],
+                found.effective[None],
+                proposal.reshape(len(weights), -1).T,
+            ]
+        return (found.loglik @ weights, weights @ scores, information), jnp.concatenate(lines)
 
-    def _normals(self, draws: Draws, chunk: Chunk, batch: jax.Array) -> jax.Array:
-        """Shape (segments, dimensions, draws)."""
+    def _draw(
+        self, draws: Draws, chunk: Chunk, batch: Any
+    ) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
+        """Draws (persons, lines, draws), their log-weights, and their offsets from any centre."""
         size = draws.log_weights.shape[1]
-        return normal_quantile(self.sampler.uniforms(draws.points, chunk.keys, batch, size))
+        uniforms = self.sampler.uniforms(draws.points, draws.keys, batch, size)
+        weights = jnp.broadcast_to(jnp.asarray(draws.log_weights)[batch], (len(uniforms), size))
+        if draws.proposal is None:
+            z, offsets = normal_quantile(uniforms), []
+        else:
+            z, ratios = proposals.propose(draws.proposal, uniforms)
+            weights, offsets = weights + ratios, [z - draws.proposal[..., :1]]
+        traits = draws.traits[..., None].repeat(size, axis=2)
+        return jnp.concatenate([self.mixed.shaped(z), traits], axis=1), weights, offsets
+
+    def _weighted(self, stage: GeneralStage, draws: Draws, chunk: Chunk, batch: Any) -> Any:
+        """As ``_draw``, but with the log-likelihood added to the weights, which come first."""
+        draw, weights, offsets = self._draw(draws, chunk, batch)
+        return by_unit(stage.loglik(by_segment(draw, chunk)), chunk) + weights, draw, offsets
+
+    def _adapted(self, theta: jax.Array, draws: Draws, chunk: Chunk) -> Draws:
+        stage = GeneralStage(self.mixed, theta, chunk)
+        batches = min(math.ceil(256 / draws.log_weights.shape[1]), len(draws.log_weights))
+
+        def improve(_: Any, proposal: jax.Array) -> jax.Array:
+            def each(batch: jax.Array) -> Any:
+                terms, _, offsets = self._weighted(
+                    stage, draws._replace(proposal=proposal), chunk, batch
+                )
+                return terms, offsets, None
+
+            found = _average(each, np.uint32(batches), chunk)
+            return proposals.adapt(proposal, *found.moments[0], found.effective)
+
+        start = proposals.prior(len(chunk.units), len(self.mixed.tastes))
+        return draws._replace(proposal=jax.lax.fori_loop(0, _ROUNDS, improve, start))
 
 
-def _by_segment(values: jax.Array, chunk: Chunk) -> jax.Array:
-    return values if chunk.owners is None else values[chunk.owners]
+def _average(each: Callable[[jax.Array], Any], batches: Any, chunk: Chunk) -> Averages:
+    """``each(batch)`` gives log-weights, sets of values, and any function from weights to sums."""
+
+    @jax.jit
+    def terms(batch: jax.Array, peak: jax.Array) -> Any:
+        log_weights, sets, sums = each(batch)
+        peak = jnp.maximum(peak, log_weights.max(axis=1))
+        weights = jnp.exp(log_weights - peak[:, None])
+        # With a line of ones, one product gives the mass, the mean and the second moment.
+        sets = [jnp.concatenate([jnp.ones_like(weights)[:, None], values], 1) for values in sets]
+        products = [jnp.einsum("upr,uqr->upq", v * weights[:, None], v) for v in sets]
+        return peak, (weights**2).sum(axis=1), products, sums and sums(by_segment(weights, chunk))
+
+    def add(batch: jax.Array, state: Any) -> Any:
+        peak, *new = terms(batch, state[0])
+        shrink = jnp.exp(state[0] - peak)
+        old = [
+            state[1] * shrink**2,
+            _scaled(state[2], shrink),
+            _scaled(state[3], by_segment(shrink, chunk)),
+        ]
+        return peak, *jax.tree.map(jnp.add, new, old)
+
+    zeros = jax.tree.map(jnp.zeros_like, terms.eval_shape(np.uint32(0), _lowest(chunk))[1:])
+    peak, squares, products, sums = jax.lax.fori_loop(
+        np.uint32(0), batches, add, (_lowest(chunk), *zeros)
+    )
+    mass = products[0][:, 0, 0]
+    moments = [(p[:, 0, 1:], p[:, 1:, 1:]) for p in _scaled(products, 1 / mass)]
+    return Averages(
+        peak + jnp.log(mass), mass**2 / squares, moments, _scaled(sums, by_segment(1 / mass, chunk))
+    )
+
+
+def _lowest(chunk: Chunk) -> jax.Array:
+    return jnp.full(chunk.weights.shape, np.finfo(float).min, float)
 
 
 def _scaled(tree: Any, factors: jax.Array) -> Any:

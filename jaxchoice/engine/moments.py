@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.layout import Chunk, chunk_builder, power_of_two, situation_layout
-from jaxchoice.engine.likelihood import Likelihood, Shared, by_unit
+from jaxchoice.engine.likelihood import Likelihood, Shared
+from jaxchoice.engine.persons import sum_situations
 from jaxchoice.engine.reducer import Blocks
 from jaxchoice.spec.program import Program
 
@@ -128,10 +129,9 @@ class ScoreMoments:
             chosen = jnp.arange(available.shape[1])[None] == chunk.chosen[:, None]
             more = available, self.likelihood.probabilities((own, tables), chunk)[1], chosen
 
-        def one(columns: jax.Array, real: jax.Array, *more: jax.Array) -> jax.Array:
-            return jnp.where(real, program([theta], list(columns), *more), 0.0)
+        def one(columns: jax.Array, _: Any, *more: jax.Array) -> jax.Array:
+            return program([theta], list(columns), *more)
 
         columns = chunk.rows.columns[self.first_column :]
         values = jax.vmap(one, (1, 0, *[0] * len(more)))(columns, chunk.real, *more)
-        by_segment = values.reshape(len(chunk.weights), -1, values.shape[1]).sum(axis=1)
-        return jnp.concatenate([scores, by_unit(by_segment, chunk).T])
+        return jnp.concatenate([scores, sum_situations(values, chunk).T])

@@ -47,7 +47,7 @@ class Objective:
     @property
     def keeps_scores(self) -> bool:
         units = sum(part.layout.units.size for part in self.parts)
-        return units * len(self._free) <= _KEPT_SCORES
+        return units * len(self._free) <= _KEPT_SCORES or self.parts[0].likelihood.has_details
 
     def rough(self, share: float, tables: Any = None) -> Objective:
         """A cheap approximation for the early steps. It runs the same compiled code."""
@@ -77,10 +77,17 @@ class Objective:
 
     def scores(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Units and their unweighted scores (parameters, units), a block at a time."""
+        return self._lines(x, self._free)
+
+    def details(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Likewise, the lines that follow the scores."""
+        return self._lines(x, slice(len(self.parts[0].likelihood.entries), None))
+
+    def _lines(self, x: np.ndarray, lines: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         known = self._last[1] if self._last and np.array_equal(self._last[0].x, x) else []
         for result in known or self._sweep("derivatives", x):
-            units, scores = result.by_unit()
-            yield units, scores[self._free]
+            units, values = result.by_unit()
+            yield units, values[lines]
 
     def _sweep(self, kernel: str, x: np.ndarray, per_unit: bool = True) -> Iterator[Result]:
         shared = self.parameters.expand(x), self.tables
@@ -93,7 +100,7 @@ class Objective:
     def as_function(self, factor: float = 1.0) -> Callable[[Any], jax.Array]:
         """The same value as a pure JAX function, which users can differentiate."""
         likelihoods, parameters = [part.likelihood for part in self.parts], self.parameters
-        arrays = self.tables, [part.blocks.joined() for part in self.parts]
+        arrays = likelihoods[0].trim(self.tables), [part.blocks.joined() for part in self.parts]
 
         @jax.jit
         def summed(x: jax.Array, tables: Any, chunks: Any) -> jax.Array:

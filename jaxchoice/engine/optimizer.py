@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxchoice.engine.convergence import Bounds, Point, Search, Surface
+from jaxchoice.engine.convergence import CONVERGED, Bounds, Point, Search, Surface
 from jaxchoice.engine.first_order import bfgs, with_optax
 from jaxchoice.engine.newton import newton
 from jaxchoice.errors import SpecificationError, require_count, require_option
@@ -26,9 +27,12 @@ class Optimizer:
     transformation: Any
     limit: int
     starts: int
+    insisted: bool = True  # the user chose the number of starts
 
     @classmethod
-    def choose(cls, optimizer: Any, max_iterations: int | None, starts: int | None) -> Optimizer:
+    def choose(
+        cls, optimizer: Any, max_iterations: int | None, starts: int | None, default: int = 1
+    ) -> Optimizer:
         if isinstance(optimizer, str):
             require_option("optimizer", optimizer, ("newton", "bfgs"))
         elif not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -38,16 +42,28 @@ class Optimizer:
             )
         name = optimizer if isinstance(optimizer, str) else "optax"
         limit = _ITERATIONS[name] if max_iterations is None else max_iterations
-        starts = require_count("starts", 1 if starts is None else starts)
-        return cls(name, optimizer, require_count("max_iterations", limit, least=0), starts)
+        count = require_count("starts", default if starts is None else starts)
+        limit = require_count("max_iterations", limit, least=0)
+        return cls(name, optimizer, limit, count, starts is not None)
 
     def climb(
-        self, surface: Surface, point: Point, bounds: Bounds, spent: int, size: int, linear: Any
+        self,
+        surface: Surface,
+        point: Point,
+        bounds: Bounds,
+        spent: int,
+        size: int,
+        linear: Any,
+        noisy: bool = False,
     ) -> Search:
-        """Go on after ``spent`` iterations. See ``with_optax`` for the last two arguments."""
+        """Go on after ``spent`` iterations. See ``with_optax`` for ``size`` and ``linear``.
+
+        A ``noisy`` surface is simulated, so its last digits are not worth a step.
+        """
         if not point.finite:
             return Search(point, spent, "the model is undefined at the start")
-        method: Any = newton if self.name == "newton" else bfgs
+        goal = CONVERGED / 2 if noisy else None
+        method: Any = partial(newton, goal=goal) if self.name == "newton" else bfgs
         if self.name == "optax":
             method = with_optax(self.transformation, size, linear)
         search = method(surface, point, bounds, self.limit - spent)
@@ -57,9 +73,9 @@ class Optimizer:
         return Search(search.point, iterations, trouble)
 
     def other_starts(
-        self, start: np.ndarray, steps: np.ndarray, bounds: Bounds
+        self, start: np.ndarray, steps: np.ndarray, bounds: Bounds, seed: int = 0
     ) -> Iterator[np.ndarray]:
-        generator, (lower, upper) = np.random.default_rng(0), bounds
+        generator, (lower, upper) = np.random.default_rng(seed), bounds
         for _ in range(self.starts - 1):
             moved = start + steps * generator.normal(size=len(start))
             moved = np.where(moved < lower, (start + lower) / 2, moved)

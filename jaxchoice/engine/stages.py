@@ -10,7 +10,7 @@ rows only for the parameters that make it curved.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -109,7 +109,7 @@ def response(
     first: Slopes,
     available: jax.Array,
     chosen: jax.Array,
-    outcome: jax.Array,
+    outcome: Any,
     own: Any = None,
     free: tuple[int, ...] = (),
 ) -> Response:
@@ -133,14 +133,17 @@ def response(
     (residuals, own_scores), bend, loglik = jax.linearize(
         jax.grad(summed, (0, 1), has_aux=True), utilities, copies, has_aux=True
     )
-    # With a single index, one second derivative serves every parameter.
-    tangents = jnp.ones((1, rows, 1)) if slots == 1 else jacobian
+    # The Hessian in the utilities is worth taking whole if they are fewer than the parameters.
+    whole = slots == 1 or (family.costly and slots < len(jacobian))
+    tangents = jnp.eye(slots)[:, None].repeat(rows, axis=1) if whole else jacobian
     count, turns = len(tangents), None
     if free:
         tangents = jnp.concatenate([tangents, jnp.zeros((len(free), rows, slots))])
         turns = jnp.eye(len(tangents), len(free), -count)[:, None].repeat(rows, axis=1)
     across, within = jax.vmap(bend)(tangents, turns)
-    bent = across[:count] * jacobian if slots == 1 else across[:count]
+    bent = across[:count]
+    if whole:
+        bent = reduce(jnp.add, (bent[j] * jacobian[..., j, None] for j in range(slots)))
     more = (own_scores, across[count:], within[count:]) if free else None
     return Response(loglik, residuals, jacobian, bent, more)
 

@@ -16,6 +16,7 @@ class Family:
 
     differences_only: ClassVar[bool] = False  # a shift of all utilities changes nothing
     concave: ClassVar[bool] = False  # in its own parameters too
+    costly: ClassVar[bool] = False  # each second derivative is worth saving
     reads_marks: ClassVar[bool] = False  # its outcome has a value in each slot
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:

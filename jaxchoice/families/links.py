@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxchoice.spec.quantiles import quantile_of_log
+
 _FAR = 20.0  # beyond this, a continued fraction is exact to rounding
 
 
@@ -81,6 +83,18 @@ def _mills(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _mills_jvp(primals: Any, tangents: Any) -> Any:
     ratio, excess = _mills(*primals)
     return (ratio, excess), (-ratio * excess * tangents[0], (1 - ratio * excess) * tangents[0])
+
+
+@jax.custom_jvp
+def ndtri_exp(log: jax.Array) -> jax.Array:
+    """The inverse of ``log_ndtr``."""
+    return quantile_of_log(log)
+
+
+@ndtri_exp.defjvp
+def _ndtri_exp_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    x = ndtri_exp(*primals)
+    return x, jnp.exp(primals[0] + x**2 / 2) * math.sqrt(2 * math.pi) * tangents[0]
 
 
 LOGISTIC = Link(log_sigmoid, lambda p: math.log(p / (1 - p)))

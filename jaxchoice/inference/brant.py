@@ -1,6 +1,7 @@
 """Brant's (1990) Wald test that binary models at each cut of an ordered outcome share slopes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -50,13 +51,16 @@ def brant_test(
 
     def test(part: slice) -> HypothesisTest:
         statistic = gaps[part] @ np.linalg.solve(correlations[part, part], gaps[part])
-        return HypothesisTest("Brant's test of parallel slopes", float(statistic), len(gaps[part]))
+        name, clusters = (
+            "Brant's test of parallel slopes",
+            recipe.count if recipe.kind == "cluster" else None,
+        )
+        return HypothesisTest(name, float(statistic), len(gaps[part]), clusters=clusters)
 
     each = [test(slice(i, None, len(names))) for i in range(len(names))]
     columns = {key: [getattr(t, key) for t in each] for key in ("statistic", "df", "p_value")}
-    overall = test(slice(None))
     table = pd.DataFrame(columns, pd.Index(names, name="variable"))
-    return HypothesisTest(overall.name, overall.statistic, overall.df, by_variable=table)
+    return replace(test(slice(None)), by_variable=table)
 
 
 def _model_based(

@@ -13,8 +13,6 @@ from jaxchoice.errors import listing, quote
 from jaxchoice.inference.identification import examine
 from jaxchoice.spec.parameters import Parameters
 
-_NEAR_BOUND = 0.2  # in standard errors: simulation noise alone can lift a true 0 this far
-
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -50,9 +48,7 @@ def diagnose(
         reason = how_far(search, where, np.sqrt(max(model.decrement, 0.0)), steepest)
         return replace(Diagnosis.failure(reason, point.information.shape), point=point)
 
-    # At a standard deviation of 0 the slope always vanishes, so nothing presses it to the bound.
-    on_bound = parameters.on_bound(point.x)
-    on_bound |= parameters.deviations & (point.x * point.scale < _NEAR_BOUND) & (point.scale > 0)
+    on_bound = parameters.on_bound(point.x) | parameters.near_zero(point.x, point.scale)
     warnings = bound_warnings(parameters, point.x, on_bound)
     found = examine(objective, point, ~on_bound, weights)
     if found.separated and (found.lost & curved).any():
@@ -63,10 +59,9 @@ def diagnose(
         )
     elif found.separated:
         warnings.append(
-            f"Separation: the log-likelihood keeps rising as {listing(names[found.lost], 20)} "
-            "runs to infinity, because it predicts some outcomes perfectly, or an alternative is "
-            "never or always chosen. No finite estimate exists. Remove or fix it, or merge "
-            "categories."
+            f"Separation: the log-likelihood keeps rising along {listing(names[found.lost], 20)}"
+            ", because some outcomes are predicted perfectly, or an alternative is never or always "
+            "chosen. No finite estimate exists. Remove or fix a term, or merge categories."
         )
     elif found.lost.any():
         warnings.append(flat_warning("log-likelihood", names[found.lost]))

@@ -16,12 +16,18 @@ class HypothesisTest:
     statistic: float
     df: int
     doubt: str | None = None  # why there is no p-value
+    clusters: int | None = None  # if few may matter: the p-value is then Hotelling's
     by_variable: pd.DataFrame | None = None
 
     @property
     def p_value(self) -> float:
-        from scipy.special import chdtrc
+        from scipy.special import chdtrc, fdtrc
 
+        if self.clusters is not None:
+            left = self.clusters - self.df
+            return float(
+                fdtrc(self.df, left, self.statistic * left / self.df / (self.clusters - 1))
+            )
         return math.nan if self.doubt else float(chdtrc(self.df, self.statistic))
 
     def describe(self) -> str:

@@ -51,9 +51,11 @@ def refuse_start(design: Design, parameters: Parameters, point: Point) -> None:
     if not np.isfinite(point.value):
         raise SpecificationError(
             "Some observed outcomes have no positive probability at the starting values "
-            f"({parameters.describe(parameters.expand(point.x))}). Start elsewhere."
+            f"({parameters.describe(parameters.expand(point.x))}). Start elsewhere. Cuts must "
+            "increase, a lambda cannot be 0, and allocations lie between 0 and 1."
         )
-    refuse_derivatives(design.role, parameters, point)
+    own = len(parameters.entries) > len(design.parameters.entries)
+    refuse_derivatives("model" if own else design.role, parameters, point)
 
 
 def refuse_derivatives(role: str, parameters: Parameters, point: Point) -> None:
@@ -64,8 +66,9 @@ def refuse_derivatives(role: str, parameters: Parameters, point: Point) -> None:
     raise SpecificationError(
         f"The derivative of the {role} in {listing(names[bad] if bad.any() else names)} is not "
         f"finite at the starting values ({parameters.describe(parameters.expand(point.x))}). Look "
-        "for a root or power of 0, or a jnp.where whose unused branch is NaN: make that branch's "
-        "input safe too. Otherwise start the parameter elsewhere."
+        "for a root, power or log of 0, even of an unavailable alternative's probability, or a "
+        "jnp.where whose unused branch is NaN or infinite: make its input safe too. Otherwise "
+        "start the parameter elsewhere."
     )
 
 

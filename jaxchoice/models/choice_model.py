@@ -13,14 +13,13 @@ from jaxchoice.data.survey import Survey
 from jaxchoice.effects.predict import refuse_new_alternatives
 from jaxchoice.effects.simulate import draw_order, with_choices
 from jaxchoice.errors import DataError, SpecificationError
-from jaxchoice.models.discrete_model import DiscreteModel, Forecast
-from jaxchoice.models.likelihood_fit import DiscreteFit
+from jaxchoice.models.discrete_model import DiscreteModel, Forecast, Result
 from jaxchoice.spec.declarations import check_params
 from jaxchoice.spec.formula import UtilityFormula
 from jaxchoice.spec.utility import Design
 
 
-class ChoiceModel(DiscreteModel[DiscreteFit]):
+class ChoiceModel(DiscreteModel[Result]):
     """A utility, as a formula or a function, and a way to turn it into probabilities."""
 
     _by_label: tuple[str, ...] = ()  # what the family needs to know of each alternative

@@ -2,10 +2,11 @@
 
 from jaxchoice.families.logit import Logit
 from jaxchoice.models.choice_model import ChoiceModel
+from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.spec.utility import Design
 
 
-class ConditionalLogit(ChoiceModel):
+class ConditionalLogit(ChoiceModel[DiscreteFit]):
     """McFadden's conditional logit: probabilities proportional to exp(utility).
 
     Parameters

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.data.survey import Survey
+from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, listing, quote
 from jaxchoice.families.cross_nested import CrossNested
 from jaxchoice.families.nested import Level, Nested
+from jaxchoice.inference.dependence import Recipe
+from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.models.nested_logit import NestedLogit
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec import nests as nesting
@@ -53,6 +59,8 @@ class CrossNestedLogit(NestedLogit):
         base: Hashable | None = None,
     ) -> None:
         given = nests if isinstance(nests, Mapping) else {}
+        given = {name: m.to_dict() if isinstance(m, pd.Series) else m for name, m in given.items()}
+        self._never_last: frozenset[str] = frozenset()
         self._given = {
             name: list(m.values()) for name, m in given.items() if isinstance(m, Mapping)
         }
@@ -69,7 +77,8 @@ class CrossNestedLogit(NestedLogit):
         for nest, (name, nodes) in enumerate(zip(self._nests, members, strict=True)):
             for node, given in zip(nodes, self._given.get(name, [None] * len(nodes)), strict=True):
                 if node >= len(labels) or not (
-                    given is None or (isinstance(given, int | float) and 0 <= given <= 1)
+                    given is None
+                    or (isinstance(given, int | float | np.number) and 0 <= given <= 1)
                 ):
                     raise SpecificationError(
                         f"Nest {quote(name)} must list alternatives, or map them to allocations "
@@ -77,7 +86,8 @@ class CrossNestedLogit(NestedLogit):
                     )
                 links[node].append(Link(nest, f"alpha[{labels[node]},{name}]", given))
         for label, own in zip(labels, links, strict=True):
-            own.sort(key=lambda link: link.given is None)  # one that is not given takes the rest
+            # The last takes what the others leave.
+            own.sort(key=lambda link: (link.given is None, link.name not in self._never_last))
             total = sum(link.given or 0 for link in own)
             if own and (total > 1 - 1e-6 if own[-1].given is None else abs(total - 1) > 1e-6):
                 raise SpecificationError(
@@ -89,6 +99,25 @@ class CrossNestedLogit(NestedLogit):
     def _parents(self, survey: Survey) -> dict[int, int]:
         self._links(survey)
         return {}
+
+    def _has_choice(self, survey: Survey) -> list[bool]:
+        pairs = zip(self._links(survey), survey.offered, strict=True)
+        nests = [link.nest for own, offered in pairs for link in own if offered and link.given != 0]
+        return [nests.count(nest) > 1 for nest in range(len(self._nests))]
+
+    def _solve(self, problem: Problem, recipe: Recipe, optimizer: Optimizer) -> DiscreteFit:
+        """Only a parameter can rest on a bound, so a remainder that goes to 0 becomes one."""
+        fit = super()._solve(problem, recipe, optimizer)
+        spent = {
+            name for name, value in self._remainders(problem, fit._theta).items() if value < 1e-3
+        }
+        if fit.converged or spent <= self._never_last or any("alpha" in n for n in self._overrides):
+            return fit
+        model = copy.copy(self)
+        model._never_last = self._never_last | spent
+        sample, design = problem.sample, problem.design
+        again = model._problem(sample, design, model._declared(sample, design))
+        return model._solve(replace(again, turn=problem.turn), recipe, optimizer)
 
     def _parameters(self, sample: Sample, design: Design) -> Parameters:
         entries = []
@@ -134,8 +163,17 @@ class CrossNestedLogit(NestedLogit):
 
     def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
         found = super()._doubts(problem, theta)
-        if spent := [
-            n for n, v in self._remainders(problem, theta).items() if 0 < v < 100 * _LEAST_ALPHA
-        ]:
-            found.append(f"{listing(spent)} went to 0. Take that alternative out of that nest.")
+        values = {name: theta[place] for name, place in problem.parameters.places.items()}
+        values |= self._remainders(problem, theta)
+        links = [link for own in self._links(problem.design.survey) for link in own]
+        gone = [
+            k for k in links if k.given is None and 0 < values.get(k.name, 1) < 10 * _LEAST_ALPHA
+        ]
+        for nest, name in enumerate(self._nests):
+            lost = [link.name for link in gone if link.nest == nest]
+            if lost and sum(link.nest == nest for link in links) - len(lost) < 2:
+                found.append(
+                    f"{listing(lost)} went to 0, so nest {quote(name)} has too few members left "
+                    "for a lambda. Remove that nest."
+                )
         return found

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.data.sample import Sample
-from jaxchoice.effects.predict import probabilities
+from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, quote
 from jaxchoice.families.custom import Custom
 from jaxchoice.models.choice_model import ChoiceModel
 from jaxchoice.models.discrete_model import Forecast
+from jaxchoice.models.likelihood_fit import DiscreteFit
+from jaxchoice.models.likelihood_model import Maximum
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.declarations import check_params, declare
 from jaxchoice.spec.mistakes import explained
@@ -24,7 +26,7 @@ from jaxchoice.spec.program import Program
 from jaxchoice.spec.utility import Design, example
 
 
-class CustomChoiceModel(ChoiceModel):
+class CustomChoiceModel(ChoiceModel[DiscreteFit]):
     """A family of your own. It gets weights, covariances, checks, prediction and simulation.
 
     Parameters
@@ -94,12 +96,22 @@ class CustomChoiceModel(ChoiceModel):
             )
         return forecast
 
-    def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
-        sums = probabilities(problem.design, problem.objective, theta).sum(axis=1)
-        for i in np.flatnonzero(abs(sums - 1) > 1e-8)[:1]:
-            raise SpecificationError(
-                f"The probabilities of the available alternatives sum to {sums[i]:.6g}, not 1, in "
-                f"situation {quote(problem.design.survey.situations[i])}. Return logs, and leave "
-                "out the others with jnp.where(x.available, x.utility, -jnp.inf)."
-            )
-        return []
+    def _maximize(self, problem: Problem, optimizer: Optimizer) -> Maximum:
+        problem, search, reached = super()._maximize(problem, optimizer)
+        theta = problem.parameters.expand(search.point.x)
+        _summing_to_one(self._fitted_probabilities(problem, theta), problem.design)
+        return problem, search, reached
+
+    def _probabilities(self, forecast: Forecast) -> np.ndarray:
+        return _summing_to_one(super()._probabilities(forecast), forecast[1])
+
+
+def _summing_to_one(values: np.ndarray, design: Design) -> np.ndarray:
+    sums = values.sum(axis=1)
+    for i in np.flatnonzero(abs(sums - 1) > 1e-8)[:1]:
+        raise SpecificationError(
+            f"The probabilities of the available alternatives sum to {sums[i]:.6g}, not 1, in "
+            f"situation {quote(design.survey.situations[i])}. Return logs, and leave out the "
+            "others with jnp.where(x.available, x.utility, -jnp.inf)."
+        )
+    return values

@@ -36,7 +36,7 @@ class DiscreteModel(LikelihoodModel[Result]):
         """
         with jax.enable_x64(True):
             sample, design = self._blank_forecast(self._blank_survey(data, params))
-            parameters = self._parameters(sample, design).override(self._overrides).at(params)
+            parameters = self._declared(sample, design).at(params)
             check_utility(design, parameters.values)
             return self._draw((sample, design, parameters), _generator(seed))
 
@@ -76,11 +76,14 @@ class DiscreteModel(LikelihoodModel[Result]):
         _, design, parameters = forecast
         return probabilities(design, self._problem(*forecast).objective, parameters.values)
 
+    def _fitted_probabilities(self, fitted: Problem, theta: np.ndarray) -> np.ndarray:
+        return probabilities(fitted.design, fitted.objective, theta)
+
     def _predict(self, fitted: Problem, theta: np.ndarray, data: Any) -> pd.DataFrame:
         if data is None:
             survey, values = (
                 fitted.design.survey,
-                probabilities(fitted.design, fitted.objective, theta),
+                self._fitted_probabilities(fitted, theta),
             )
         else:
             forecast = self._forecast(fitted, theta, data)

@@ -35,6 +35,7 @@ class Solution:
     optimizer: str | None  # None: a closed form
     reached: Sequence[float] = ()  # by each start, on the scale of a log-likelihood
     turn: np.ndarray | None = None  # from the estimates to the reported ones, if they differ
+    insisted: bool = True  # the user chose the number of starts
 
 
 class Fit(ABC):
@@ -98,11 +99,13 @@ class Fit(ABC):
         """Every doubt about this fit."""
         found = [*self._solution.diagnosis.warnings, *self._covariance.warnings, *self._doubts()]
         reached = self._solution.reached
-        if (agreed := agreement(reached)) < len(reached):
-            values = [round(self._reported(v), 2) for v in sorted(reached, reverse=True)]
+        # Where many starts are the default, several optima are to be expected.
+        if (agreed := agreement(reached)) < len(reached) and (
+            self._solution.insisted or agreed < 2
+        ):
             found.append(
                 f"Only {agreed} of {len(reached)} starts reached the best optimum, which was "
-                f"kept. They ended at {listing(dict.fromkeys(values))}."
+                f"kept. {self._describe_optima()} More starts may find a better one."
             )
         return found
 
@@ -119,6 +122,8 @@ class Fit(ABC):
             ("Search", self._describe_search()),
         ]
         notes = [*self._sample.notes(), *self._notes()]
+        if agreement(self._solution.reached) < len(self._solution.reached):
+            notes.append(self._describe_optima())
         if held := self._solution.parameters.fixed:
             notes.append(f"Fixed: {', '.join(f'{name} = {v:g}' for name, v in held.items())}.")
         title = f"{self.model.title}: {self.model.description}"
@@ -153,6 +158,10 @@ class Fit(ABC):
     @property
     def _names(self) -> pd.Index:
         return pd.Index(self._solution.parameters.names, name="parameter")
+
+    def _describe_optima(self) -> str:
+        values = [round(self._reported(v), 2) for v in sorted(self._solution.reached, reverse=True)]
+        return f"The starts ended at {listing(dict.fromkeys(values))}."
 
     def _describe_search(self) -> str:
         solution = self._solution

@@ -29,7 +29,7 @@ from jaxchoice.models.outcome_model import OutcomeModel
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.formula import UtilityFormula, linear_program
 from jaxchoice.spec.parameters import Parameters
-from jaxchoice.spec.utility import Design
+from jaxchoice.spec.utility import Design, Specification
 
 _WORTH_COMPILING = 2**22  # steps of the recursion that a separate shape must save
 
@@ -99,6 +99,12 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         return replace(
             panel.PanelSample(**values, rows=rows, everyone=everyone), dropped=rows.dropped
         )
+
+    def _design(self, specification: Specification, sample: Sample) -> Design:
+        """Categories and transforms such as scale(x) are learned from everyone."""
+        assert isinstance(sample, panel.PanelSample)
+        design = specification.design(panel.by_person(sample.rows.survey, self.person))
+        return replace(design, survey=sample.survey)
 
     def _family(self, design: Design) -> FixedEffects:
         return _family(*panel.totals(design.survey))

@@ -25,7 +25,6 @@ from jaxchoice.models.gmm_fit import GMMFit
 from jaxchoice.models.likelihood_model import LikelihoodModel
 from jaxchoice.models.moment_model import MomentModel, Setup, require_enough
 from jaxchoice.models.problem import Problem
-from jaxchoice.models.search import maximize
 from jaxchoice.moments.conditions import Conditions, InstrumentedConditions
 from jaxchoice.moments.criterion import Criterion
 from jaxchoice.spec.declarations import check_params, declare, split_overrides
@@ -158,8 +157,11 @@ class GMM(MomentModel[GMMFit]):
 
         size = len(own.entries)
         problem = model._problem(sample, design, replace(own, entries=parameters.entries[:size]))
-        found = maximize(problem, replace(optimizer, name="newton"))[0].point.x
-        parameters = parameters.override(dict(zip(own.names, found, strict=True)))
+        starts = optimizer.starts if optimizer.insisted else model._starts
+        problem, found, _ = model._maximize(
+            problem, replace(optimizer, name="newton", starts=starts)
+        )
+        parameters = parameters.override(dict(zip(own.names, found.point.x, strict=True)))
         if len(problem.objective.parts) > 1:  # moments are summed over chunks of one shape
             problem = Problem.closed_form(problem.family, sample, design, problem.parameters)
         ((likelihood, _, blocks),), free = problem.objective.parts, tuple(own.free.tolist())
@@ -167,7 +169,13 @@ class GMM(MomentModel[GMMFit]):
         moments = ScoreMoments(likelihood, size, free, program, len(design.columns), discrete)
         kernels = MomentKernels(moments, tuple(parameters.free.tolist()))
         conditions = Conditions(
-            sample, parameters, names, kernels, blocks, problem.objective.tables, program
+            sample,
+            parameters,
+            names,
+            kernels,
+            blocks,
+            likelihood.trim(problem.objective.tables),
+            program,
         )
         x = _checked_start(conditions)
         if not conditions.spare:

@@ -57,7 +57,7 @@ class LikelihoodFit(Fit):
 
     def _facts(self) -> list[tuple[str, str]]:
         return [
-            *self._problem.facts,
+            *self.model._facts(self._problem),
             ("Log-likelihood", f"{self.loglik:,.3f}"),
             ("AIC, BIC", f"{self.aic:,.2f}, {self.bic:,.2f}"),
         ]

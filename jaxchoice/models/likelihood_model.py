@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample, select_sample
 from jaxchoice.data.survey import Survey
-from jaxchoice.engine.convergence import last_step
+from jaxchoice.engine.convergence import Search, last_step
+from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError
 from jaxchoice.families.base import Family
@@ -30,6 +31,9 @@ from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Specification
 
 Result = TypeVar("Result", bound=LikelihoodFit)
+Maximum = tuple[
+    Problem, Search, list[float]
+]  # as it ended, the best search, and each start's value
 
 
 class LikelihoodModel(ABC, Generic[Result]):
@@ -37,6 +41,7 @@ class LikelihoodModel(ABC, Generic[Result]):
 
     title: str
     _result: type[Result]
+    _starts = 1  # by default
     _panel = False  # whether a person's choices form one unit
     _reserved: tuple[str, ...] = ()  # names in params that are the family's, not the function's
     _specification: Specification
@@ -83,32 +88,19 @@ class LikelihoodModel(ABC, Generic[Result]):
         max_iterations
             By default 200 for Newton, 2,000 for BFGS and 10,000 for optax.
         starts
-            How many starting points to try. The best optimum is kept.
+            How many starting points to try. The best optimum is kept. By default one, or 30
+            for latent classes and in willingness-to-pay space.
         progress
             Whether to show a bar. By default, long fits do in a terminal or notebook.
         """
-        options = Optimizer.choose(optimizer, max_iterations, starts)
+        options = Optimizer.choose(optimizer, max_iterations, starts, self._starts)
         with jax.enable_x64(True):
             problem = self._prepare(
                 data, weights, frequency, missing, cluster, start, centring=True
             )
             recipe = dependence.choose(problem.sample, cov, cluster)
             with problem.objective.progress.shown(progress):
-                search, reached = maximize(problem, options)
-                curved = ~problem.linear & ~problem.own
-                found = diagnose(problem.objective, search, problem.sample.total_weights, curved)
-                solution = Solution(
-                    problem.parameters,
-                    last_step(search.point, problem.parameters.bounds)
-                    if found.reliable.all()
-                    else search.point.x,
-                    found,
-                    search.iterations,
-                    options.name,
-                    reached,
-                    problem.turn,
-                )
-                fit = self._result(self, problem, solution, recipe)
+                fit = self._solve(problem, recipe, options)
         return fit._announced()
 
     def loglik(
@@ -122,7 +114,7 @@ class LikelihoodModel(ABC, Generic[Result]):
         """The log-likelihood as a pure JAX function of a vector ordered as ``fit.params``."""
         with jax.enable_x64(True):
             problem = self._prepare(data, weights, frequency, missing)
-            return problem.objective.as_function(problem.sample.weight_scale)
+            return self._loglik_objective(problem).as_function(problem.sample.weight_scale)
 
     @abstractmethod
     def _survey(self, data: Any) -> Survey: ...
@@ -137,9 +129,42 @@ class LikelihoodModel(ABC, Generic[Result]):
     def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
         return select_sample(survey, columns, panel=self._panel, **options)
 
+    def _design(self, specification: Specification, sample: Sample) -> Design:
+        return specification.design(sample.survey)
+
     def _parameters(self, sample: Sample, design: Design) -> Parameters:
         """The utility's parameters, followed by the family's own."""
         return design.parameters
+
+    def _declared(self, sample: Sample, design: Design) -> Parameters:
+        return self._parameters(sample, design).override(self._overrides)
+
+    def _maximize(self, problem: Problem, optimizer: Optimizer) -> Maximum:
+        return problem, *maximize(problem, optimizer)
+
+    def _solve(self, problem: Problem, recipe: dependence.Recipe, optimizer: Optimizer) -> Result:
+        problem, search, reached = self._maximize(problem, optimizer)
+        parameters, curved = problem.parameters, ~problem.linear & ~problem.own
+        found = diagnose(problem.objective, search, problem.sample.total_weights, curved)
+        x = last_step(search.point, parameters.bounds) if found.reliable.all() else search.point.x
+        solution = Solution(
+            parameters,
+            x,
+            found,
+            search.iterations,
+            optimizer.name,
+            reached,
+            problem.turn,
+            optimizer.insisted,
+        )
+        return self._result(self, problem, solution, recipe)
+
+    def _loglik_objective(self, problem: Problem) -> Objective:
+        return problem.objective
+
+    def _facts(self, problem: Problem) -> list[tuple[str, str]]:
+        """Lines for the head of the summary."""
+        return []
 
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
         return Problem.closed_form(self._family(design), sample, design, parameters)
@@ -161,8 +186,8 @@ class LikelihoodModel(ABC, Generic[Result]):
     ) -> tuple[Sample, Design, Parameters]:
         specification = self._specification.inspect(survey)
         sample = self._sample(survey, [*specification.columns, *more_columns], **options)
-        design = specification.design(sample.survey)
-        return sample, design, self._parameters(sample, design).override(self._overrides)
+        design = self._design(specification, sample)
+        return sample, design, self._declared(sample, design)
 
     def _prepare(
         self,

@@ -3,26 +3,41 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping
+import itertools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.mixture import Mixture
+from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import SpecificationError, require_count, require_option
-from jaxchoice.models.conditional_logit import ConditionalLogit
+from jaxchoice.models.adaptive_search import maximize_adaptively
+from jaxchoice.models.choice_model import ChoiceModel
 from jaxchoice.models.discrete_model import Forecast
+from jaxchoice.models.likelihood_model import Maximum
+from jaxchoice.models.mixed_starts import mixed_starts
+from jaxchoice.models.personal_model import MANY_STARTS, PersonalModel, per_person
 from jaxchoice.models.problem import Problem
-from jaxchoice.spec.draws import MAX_DIMENSIONS, MAX_DRAWS, SAMPLERS
-from jaxchoice.spec.mixing import MixedUtility, Normal, check_mixing, random_places
-from jaxchoice.spec.parameters import Entry, Parameters
+from jaxchoice.models.search import maximize
+from jaxchoice.models.simulated_fit import MixedFit
+from jaxchoice.spec.draws import SAMPLERS, Sobol, require_draws
+from jaxchoice.spec.mixing import MixedUtility
+from jaxchoice.spec.parameters import Parameters
+from jaxchoice.spec.tastes import MixedSpecification
 from jaxchoice.spec.utility import Design
 
+_PLAIN_DRAWS = 2048  # where nothing measures how many are needed
 
-class MixedLogit(ConditionalLogit):
+
+class MixedLogit(PersonalModel[MixedFit]):
     """A logit whose coefficients vary from person to person, fitted by simulated likelihood.
 
     If the data has a person, each person keeps one set of coefficients over all their choices.
@@ -32,77 +47,235 @@ class MixedLogit(ConditionalLogit):
     utility, params, base
         As for :class:`ConditionalLogit`. ``params`` may also name ``sd[time]``.
     random
-        The random parameters, as in ``{"time": jc.Normal()}``. They are independent.
-    draws
-        How many each person gets.
+        The random parameters, as in ``{"time": jc.Normal(), "cost": jc.LogNormal(sign=-1)}``.
+    correlated
+        True for all of them, or the names of those that are correlated.
+    error_components
+        Normal errors that some alternatives share, as in ``{"ground": ["bus", "car"]}``.
+    wtp_space
+        The price's parameter. Every other one is then a willingness to pay.
     sampler
-        ``"sobol"``, or ``"halton"`` for the very draws of mlogit and xlogit.
+        ``"adaptive"`` puts each person's draws where their tastes are. The plain ones are
+        ``"sobol"``, ``"mlhs"``, ``"random"``, and ``"halton"`` for the draws of mlogit and xlogit.
+    draws
+        How many each person gets. By default, adaptive draws are added until the simulation
+        error is small or ``max_draws`` is reached, and plain ones number 2,048.
     seed
-        Chooses the Sobol draws.
+        Chooses the draws.
     """
 
     title = "Mixed logit"
-    _panel = True
+    _result = MixedFit
 
     def __init__(
         self,
         utility: str | Callable[..., Any],
         *,
-        random: Mapping[str, Normal],
+        random: Mapping[str, Any] | None = None,
+        correlated: bool | Sequence[str] = False,
+        error_components: Mapping[Any, Sequence[Hashable]] | None = None,
+        wtp_space: str | None = None,
         params: Mapping[str, Any] | None = None,
         base: Hashable | None = None,
-        draws: int = 2048,
-        sampler: str = "sobol",
+        sampler: str = "adaptive",
+        draws: int | None = None,
+        max_draws: int = 2**15,
         seed: int = 0,
     ) -> None:
         super().__init__(utility, params=params, base=base)
         require_option("sampler", sampler, SAMPLERS)
-        self.random, self.sampler = check_mixing(random), sampler
-        self.draws, self.seed = require_count("draws", draws), require_count("seed", seed, least=0)
-        if self.draws > MAX_DRAWS:
-            raise SpecificationError(f"draws can be at most {MAX_DRAWS:,}, not {self.draws:,}.")
+        self._specification = MixedSpecification.check(
+            self._specification, random, correlated, error_components
+        )
+        self.sampler, self.wtp_space = sampler, wtp_space
+        self.draws = None if draws is None else require_draws("draws", draws)
+        self.max_draws, self.seed = (
+            require_draws("max_draws", max_draws),
+            require_count("seed", seed, least=0),
+        )
+        self._starts = 1 if wtp_space is None else MANY_STARTS
 
     def _parameters(self, sample: Sample, design: Design) -> Parameters:
-        parameters = design.parameters
-        places = random_places(self.random, parameters)
-        if len(places) > MAX_DIMENSIONS:
-            raise SpecificationError(
-                f"At most {MAX_DIMENSIONS} coefficients can be random, not {len(places):,}."
-            )
-        names = [parameters.entries[place].name for place in places]
-        return parameters.extend(Entry(f"sd[{name}]", lower=0.0, deviation=True) for name in names)
+        return design.parameters.extend(_specification(design).tastes(design)[1])
 
     def _constants(self, design: Design, parameters: Parameters) -> tuple[range, float]:
-        """Centring a column whose coefficient is random would change the model."""
-        spans = [parameters.groups[group].span for group in design.shiftable.values()]
-        places = random_places(self.random, parameters)
-        if any(span.start <= place < span.stop for span in spans for place in places):
+        """Centring would change the model if the constants or the column's coefficients moved."""
+        spans = [parameters.groups[group].span for group in (0, *design.shiftable.values())]
+        places = [taste.place for taste in _specification(design).tastes(design)[0]]
+        if self.wtp_space or any(
+            span.start <= place < span.stop for span in spans for place in places
+        ):
             return range(0), 1.0
         return super()._constants(design, parameters)
 
+    def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
+        # A forecast's own parameters do not know which alternative is the base.
+        size = len(design.parameters.entries)
+        named = replace(design, parameters=replace(parameters, entries=parameters.entries[:size]))
+        tastes, _, traits = _specification(design).tastes(named)
+        price = None if self.wtp_space is None else parameters.place(self.wtp_space, "wtp_space")
+        needed = [*parameters.free, *(taste.place for taste in tastes)]
+        utility = design.utility(np.array(needed) if price is None else np.arange(size))
+        if price is not None and utility.curved:
+            raise SpecificationError(
+                "wtp_space needs a utility that is linear in its parameters. Otherwise write it "
+                "in that space yourself, as in p.cost * (x.cost - p.time * x.time)."
+            )
+        adaptive, mixed = self.sampler == "adaptive", MixedUtility(utility, tastes, price)
+        count = self.draws or (self.max_draws if adaptive else _PLAIN_DRAWS)
+        likelihood = Mixture(mixed, SAMPLERS[self.sampler], adaptive)
+        part, draws = likelihood.on(sample, design, sample.traits(traits), count, self.seed)
+        objective = Objective((part,), parameters, draws)
+
+        share = warm_up_share(len(sample.ids), len(parameters.free))
+        fewer = [
+            draws.first(draws.log_weights.shape[1] * n)
+            for n in (1, 8, 64, 512)
+            if n == 1 or 3 * n <= draws.batches
+        ]
+        warm_ups = [objective.rough(share, fewer[0])] if share < 1 else []
+        warm_ups += [objective.rough(1.0, tables) for tables in fewer if draws.batches > 2]
+        means = tuple(mean for _, mean, _ in mixed.terms)
+        return Problem(
+            sample,
+            design,
+            utility,
+            self._family(design),
+            objective,
+            tuple(warm_ups),
+            means,
+            mixes=True,
+            transformed=mixed.transformed,
+            draws=count,
+        )
+
+    def _maximize(self, problem: Problem, optimizer: Optimizer) -> Maximum:
+        starts, doubts = mixed_starts(problem, _mixed(problem))
+        problem = replace(problem, doubts=doubts)
+        if self.sampler != "adaptive":
+            return problem, *maximize(problem, optimizer, starts)
+        ids, tastes = problem.sample.ids, len(_mixed(problem).tastes)
+        fresh = (Sobol().keys(ids, tastes, 0, self.seed + (k << 64)) for k in itertools.count(1))
+        objective, search, reached, error = maximize_adaptively(
+            problem, optimizer, starts, fresh, self.draws is not None
+        )
+        draws = objective.tables.used
+        return (
+            replace(problem, objective=objective, draws=draws, simulation_error=error),
+            search,
+            reached,
+        )
+
+    def _loglik_objective(self, problem: Problem) -> Objective:
+        """Without proposals, adaptive draws find their own at each value of the parameters."""
+        tables = problem.objective.tables.first(self.draws or _PLAIN_DRAWS)
+        return problem.objective.rough(1.0, tables._replace(proposal=None))
+
+    def _facts(self, problem: Problem) -> list[tuple[str, str]]:
+        kind = {"sobol": "Sobol", "halton": "Halton", "mlhs": "MLHS"}.get(
+            self.sampler, self.sampler
+        )
+        facts = [("Draws", f"{problem.draws:,} {kind} per {problem.sample.unit}, seed {self.seed}")]
+        error = problem.simulation_error
+        return facts if error is None else [*facts, ("Simulation error", error.describe())]
+
+    def _notes(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        names = [entry.name for entry in problem.parameters.entries]
+        forms = {
+            names[t.place]: t.distribution.describe(names[t.place]) for t in _mixed(problem).tastes
+        }
+        notes = [f"The taste for {name} is {form}." for name, form in forms.items() if form]
+        if self.wtp_space is not None:
+            notes.append(
+                f"The parameters other than {self.wtp_space} are willingness to pay: a term's "
+                f"coefficient is minus that of {self.wtp_space}, times its parameter."
+            )
+        return notes
+
+    def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        error = problem.simulation_error
+        if error is None or (error.excess <= 1 if self.draws is None else error.estimates < 0.25):
+            return list(problem.doubts)
+        cause, remedy = "max_draws was reached", "Raise max_draws."
+        if self.draws is not None:
+            cause, remedy = "draws was given", "Leave draws out, or raise it."
+        return [
+            *problem.doubts,
+            f"The simulation has not settled at {problem.draws:,} draws, where {cause}. Its error "
+            f"is {error.describe()}, and it may blur the standard errors too. {remedy}",
+        ]
+
+    def _plain(self, draws: int, seed: int) -> MixedLogit:
+        model = copy.copy(self)
+        model.sampler, model.draws, model.seed = "sobol", draws, seed
+        return model
+
+    def _probabilities(self, forecast: Forecast) -> np.ndarray:
+        model = self._plain(_PLAIN_DRAWS, self.seed) if self.sampler == "adaptive" else self
+        return ChoiceModel._probabilities(model, forecast)
+
+    def _fitted_probabilities(self, fitted: Problem, theta: np.ndarray) -> np.ndarray:
+        return self._probabilities(self._forecast(fitted, theta, None))
+
     def _draw(self, forecast: Forecast, generator: np.random.Generator) -> ChoiceData:
         """A single draw for each person is that person's tastes."""
-        one = copy.copy(self)
-        one.draws, one.sampler, one.seed = 1, "sobol", int(generator.integers(2**62))
-        return ConditionalLogit._draw(one, forecast, generator)
-
-    def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
-        random = random_places(self.random, parameters)
-        utility = design.utility(np.append(parameters.free, random))
-        sampler = SAMPLERS[self.sampler]
-        likelihood = Mixture(MixedUtility(utility, random), sampler)
-
-        lengths = np.bincount(sample.by_situation(np.arange(len(sample.ids))))
-        keys = sampler.keys(sample.ids, len(random), self.draws, self.seed)
-        objective = likelihood.on(
-            design, parameters, sample.total_weights, lengths, keys, self.draws
+        return ChoiceModel._draw(
+            self._plain(1, int(generator.integers(2**62))), forecast, generator
         )
-        draws = objective.tables
 
-        share = warm_up_share(len(lengths), len(parameters.free))
-        warm_ups = [objective.rough(share, draws.first(1))] if share < 1 else []
-        warm_ups += [objective.rough(1.0, draws.first(n)) for n in draws.warm_up_batches()]
-        seed = f", seed {self.seed}" if self.sampler == "sobol" else ""
-        facts = (("Draws", f"{self.draws:,} {self.sampler.title()} per {sample.unit}{seed}"),)
-        family = self._family(design)
-        return Problem(sample, design, utility, family, objective, tuple(warm_ups), random, facts)
+    def _given_choices(
+        self, fitted: Problem, theta: np.ndarray, new: Forecast, persons: np.ndarray
+    ) -> Problem:
+        model, old = copy.copy(self), fitted.objective.tables
+        model.draws = fitted.draws
+        problem = model._problem(*new)
+        tables, size = problem.objective.tables, fitted.draws
+        posterior = np.full((len(persons), tables.log_weights.size), -math.inf)
+        posterior[:, :size] = per_person(fitted, "posterior", theta)[persons, :size]
+        tables = tables._replace(
+            keys=old.keys[persons],
+            proposal=None if old.proposal is None else old.proposal[persons],
+            posterior=posterior.reshape(len(persons), *tables.log_weights.shape),
+        )
+        return replace(problem, objective=problem.objective.rough(1.0, tables))
+
+    def _individual(self, fitted: Problem, theta: np.ndarray) -> pd.DataFrame:
+        names = [fitted.parameters.entries[taste.place].name for taste in _mixed(fitted).tastes]
+        return pd.DataFrame(
+            per_person(fitted, "individual", theta), columns=[*names, *(f"sd[{n}]" for n in names)]
+        )
+
+    def _correlations(
+        self, problem: Problem
+    ) -> tuple[list[str], Callable[[np.ndarray], np.ndarray]]:
+        """The names of the block's deviations and correlations, and a function that gives them."""
+        entries, tastes = problem.parameters.entries, _mixed(problem).tastes
+        block = [t for t in tastes if entries[t.terms[0][0]].name.startswith("chol[")]
+        names, (rows, columns) = (
+            [entries[t.place].name for t in block],
+            np.tril_indices(len(block), -1),
+        )
+
+        def figures(theta: np.ndarray) -> np.ndarray:
+            factor = np.zeros((len(block), len(block)), theta.dtype)
+            for i, taste in enumerate(block):
+                factor[i, : i + 1] = theta[[place for place, _ in taste.terms[: i + 1]]]
+            covariance = factor @ factor.T
+            deviations = np.sqrt(np.diag(covariance))
+            return np.append(
+                deviations, covariance[rows, columns] / deviations[rows] / deviations[columns]
+            )
+
+        pairs = [f"corr[{names[i]},{names[j]}]" for i, j in zip(rows, columns, strict=True)]
+        return [*(f"sd[{name}]" for name in names), *pairs], figures
+
+
+def _specification(design: Design) -> MixedSpecification:
+    assert isinstance(design.learned, MixedSpecification)
+    return design.learned
+
+
+def _mixed(problem: Problem) -> MixedUtility:
+    likelihood = problem.objective.parts[0].likelihood
+    assert isinstance(likelihood, Mixture)
+    return likelihood.mixed

@@ -13,13 +13,14 @@ from jaxchoice.errors import SpecificationError, listing, quote
 from jaxchoice.families.base import Family
 from jaxchoice.families.nested import Level, Nested
 from jaxchoice.models.choice_model import ChoiceModel
+from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec import nests as nesting
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design
 
 
-class NestedLogit(ChoiceModel):
+class NestedLogit(ChoiceModel[DiscreteFit]):
     """A logit in which the alternatives of a nest are closer substitutes.
 
     Parameters
@@ -90,8 +91,8 @@ class NestedLogit(ChoiceModel):
         tree = [f"{name} = {', '.join(str(names[n]) for n in nodes)}" for name, nodes, _ in pairs]
         notes = [
             f"Nests: {'; '.join(tree)}.",
-            "Within a nest, utilities are divided by its lambda. At 1 this is the logit, so test "
-            "a lambda against 1, not 0.",
+            "Within a nest, utilities are divided by its lambda. At 1 this is the logit, so see "
+            "whether a lambda's interval holds 1: its z and p are against 0.",
         ]
         nested = {node for nodes in members for node in nodes}
         if alone := [names[j] for j in np.flatnonzero(survey.offered) if j not in nested]:

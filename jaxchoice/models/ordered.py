@@ -137,6 +137,16 @@ class OrderedModel(OutcomeModel[OrderedFit]):
             for name, share in zip(names, below, strict=True)
         )
 
+    def _declared(self, sample: Sample, design: Design) -> Parameters:
+        """The other cuts move with any that the user placed, so that all stay in order."""
+        parameters, size = super()._declared(sample, design), len(design.parameters.entries)
+        cuts, usual = parameters.entries[size:], self._parameters(sample, design).values[size:]
+        if not (given := np.array([cut.given for cut in cuts])).any():
+            return parameters
+        starts = usual + np.interp(usual, usual[given], (parameters.values[size:] - usual)[given])
+        moved = [c if c.given else c._replace(value=v) for c, v in zip(cuts, starts, strict=True)]
+        return replace(parameters, entries=(*parameters.entries[:size], *moved))
+
     def _constants(self, design: Design, parameters: Parameters) -> tuple[range, float]:
         return range(len(design.parameters.entries), len(parameters.entries)), -1.0
 

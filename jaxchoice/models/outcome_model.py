@@ -90,7 +90,8 @@ class OutcomeModel(DiscreteModel[Result]):
         if levels is None:
             raise SpecificationError(
                 f"The levels of {quote(self._outcome)} are unknown. Give the data such a column, "
-                "with each level at least once, or pass params by their reported names."
+                "with each level at least once. Or pass params by their reported names, and for a "
+                "multinomial logit name its base=."
             )
         return with_outcomes(survey, levels)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from jaxchoice.engine.objective import Objective, Part
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.families.base import Family
 from jaxchoice.families.free_form import FreeForm
+from jaxchoice.inference.simulation_error import SimulationError
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Utility
 
@@ -26,8 +28,12 @@ class Problem:
     family: Family
     objective: Objective
     warm_ups: tuple[Objective, ...]  # ever better approximations of the objective
-    random: tuple[int, ...] = ()  # the places of the means whose deviations end the vector
-    facts: tuple[tuple[str, str], ...] = ()  # for the summary
+    random: tuple[int, ...] = ()  # for each entry that follows the utility's, the place of its mean
+    mixes: bool = False  # over persons' tastes, which those entries describe
+    transformed: tuple[int, ...] = ()  # the utility's entries that are not its coefficients
+    draws: int = 0
+    simulation_error: SimulationError | None = None
+    doubts: tuple[str, ...] = ()  # that the search raised
     turn: np.ndarray | None = None  # if columns were centred: from estimates to reported ones
 
     @classmethod
@@ -35,8 +41,7 @@ class Problem:
         cls, family: Family, sample: Sample, design: Design, parameters: Parameters
     ) -> Problem:
         utility = design.utility(parameters.free)
-        own = parameters.free[parameters.free >= utility.size] - utility.size
-        likelihood = ClosedForm(utility, family, tuple(own.tolist()))
+        likelihood = ClosedForm(utility, family, parameters.free_after(utility.size))
         part = likelihood.on(design.survey.sets, design.all_columns, sample.total_weights)
         return cls.of_parts(family, sample, design, parameters, [part])
 
@@ -48,8 +53,9 @@ class Problem:
         design: Design,
         parameters: Parameters,
         parts: list[Part],
+        tables: Any = None,
     ) -> Problem:
-        objective = Objective(tuple(parts), parameters)
+        objective = Objective(tuple(parts), parameters, tables)
         share = warm_up_share(len(design.survey), len(parameters.free))
         warm_ups = (objective.rough(share),) if share < 1 else ()
         return cls(sample, design, design.utility(parameters.free), family, objective, warm_ups)
@@ -67,19 +73,19 @@ class Problem:
     @property
     def own(self) -> np.ndarray:
         """The family's own parameters, such as cuts and lambdas."""
-        return (self.parameters.free >= self.utility.size) & ~self.parameters.deviations
+        return (self.parameters.free >= self.utility.size) & (not self.mixes)
 
     @property
     def linear(self) -> np.ndarray:
         """The parameters that the utility is linear in."""
-        curved = self.utility.entries(self.utility.curved)
+        curved = [*self.utility.entries(self.utility.curved), *self.transformed]
         return ~np.isin(self.parameters.free, curved) & ~self.own
 
     @property
     def checked(self) -> np.ndarray:
         """The parameters whose collinearity shows before any search."""
         possible = not self.utility.curved and not isinstance(self.family, FreeForm)
-        return possible & ~self.parameters.deviations & (self.family.concave | ~self.own)
+        return possible & (self.family.concave | (self.parameters.free < self.utility.size))
 
     @property
     def late(self) -> np.ndarray:

@@ -15,10 +15,11 @@ from jaxchoice.errors import DataError
 from jaxchoice.families.ranked import Ranked
 from jaxchoice.models.choice_model import ChoiceModel
 from jaxchoice.models.discrete_model import Forecast
+from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.spec.utility import Design
 
 
-class RankedLogit(ChoiceModel):
+class RankedLogit(ChoiceModel[DiscreteFit]):
     """A logit for full or partial rankings. Its arguments are those of :class:`ConditionalLogit`.
 
     Build the data with ``ChoiceData.from_long(df, rank=...)``. Predictions are the probabilities

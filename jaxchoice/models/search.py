@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxchoice.engine.convergence import Search
@@ -15,30 +19,50 @@ from jaxchoice.models.problem import Problem
 _MANY = 32  # parameters, from which a Hessian costs several gradients
 
 
-def maximize(problem: Problem, optimizer: Optimizer) -> tuple[Search, list[float]]:
+class Starts(NamedTuple):
+    first: np.ndarray
+    steps: np.ndarray  # how far the random ones stray from it
+    seed: int = 0
+
+
+def maximize(
+    problem: Problem, optimizer: Optimizer, starts: Starts | None = None
+) -> tuple[Search, list[float]]:
     """The best search, and the value that each start reached."""
-    parameters = problem.parameters
     if optimizer.name == "bfgs" or _takes_secant_steps(problem):
         problem.objective.prepare_slope()
-    steps = _natural_steps(problem)
-    start = parameters.values[parameters.free]
-    unset = parameters.deviations & [not parameters.entries[i].given for i in parameters.free]
-    start[unset] = 0.3 * steps[unset]
+    run = partial(_search, problem, optimizer)
+    return best_of(explore(problem, optimizer, starts or default_starts(problem), run))
 
-    first = _search(problem, optimizer, start)
+
+def default_starts(problem: Problem) -> Starts:
+    parameters, steps = problem.parameters, _natural_steps(problem)
+    unset = parameters.deviations & [not parameters.entries[i].given for i in parameters.free]
+    return Starts(np.where(unset, 0.3 * steps, parameters.values[parameters.free]), steps)
+
+
+def explore(
+    problem: Problem, optimizer: Optimizer, starts: Starts, run: Callable[[np.ndarray], Search]
+) -> list[Search]:
+    """One search from each start."""
+    parameters, first = problem.parameters, run(starts.first)
     if not first.point.finite:
         refuse_start(problem.design, parameters, first.point)
     # Few draws can leave a hollow at sd = 0 that hides a higher optimum.
     if (collapsed := parameters.deviations & (first.point.x <= 0)).any() and not first.trouble:
-        again = _search(problem, optimizer, np.where(collapsed, steps, first.point.x))
+        again = run(np.where(collapsed, starts.steps, first.point.x))
         if again.point.finite and again.point.value > first.point.value + SAME_OPTIMUM:
             first = again._replace(iterations=again.iterations + first.iterations)
-    others = optimizer.other_starts(start, steps, parameters.bounds)
-    return best_of([first, *(_search(problem, optimizer, x) for x in others)])
+    others = optimizer.other_starts(starts.first, starts.steps, parameters.bounds, starts.seed)
+    return [first, *map(run, others)]
 
 
 def _takes_secant_steps(problem: Problem) -> bool:
-    return bool(problem.warm_ups) and len(problem.parameters.free) >= _MANY and not problem.random
+    return (
+        bool(problem.warm_ups)
+        and len(problem.parameters.free) >= _MANY
+        and not (problem.mixes or problem.draws)
+    )
 
 
 def _is_astray(problem: Problem, search: Search, start: np.ndarray) -> bool:

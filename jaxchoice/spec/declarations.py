@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -61,7 +62,8 @@ def split_overrides(
     params: Mapping[str, Any], reserved: Sequence[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A function's own parameters, and redeclarations of entries such as ``asc[air]``."""
-    parents = {*params, "sd", "cut", "lambda", "alpha"}
+    parents = {*params, "sd", "chol", "mean", "cut", "lambda", "alpha"}
+    parents |= {name.partition("[")[0] for name in params if re.search(r"class\d+\]$", name)}
     entries = {n: d for n, d in params.items() if "[" in n and n.partition("[")[0] in parents}
     entries |= {name: params[name] for name in reserved if name in params}
     return {name: d for name, d in params.items() if name not in entries}, entries

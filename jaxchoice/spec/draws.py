@@ -1,4 +1,4 @@
-"""Standard normal draws, made in compiled code one batch at a time.
+"""Uniform draws, made in compiled code one batch at a time.
 
 No array of draws by person exists, so memory does not grow with them. A sampler holds a small
 table that all persons share, and gives each person a key.
@@ -15,17 +15,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxchoice.errors import SpecificationError
+from jaxchoice.errors import SpecificationError, require_count
 
 MAX_DIMENSIONS = 128
 MAX_DRAWS = 2**20
+
+
+def require_draws(name: str, value: Any, most: int = MAX_DRAWS) -> int:
+    if require_count(name, value) > most:
+        raise SpecificationError(f"{name} can be at most {most:,}, not {value:,}.")
+    return int(value)
 
 
 class Sampler(Protocol):
     def keys(self, ids: pd.Index, dimensions: int, draws: int, seed: int) -> np.ndarray:
         """One line for each person."""
 
-    def table(self, dimensions: int, batches: int, batch_size: int) -> Any: ...
+    def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> Any: ...
 
     def uniforms(self, table: Any, keys: jax.Array, batch: Any, batch_size: int) -> jax.Array:
         """Shape (persons, dimensions, batch_size), strictly between 0 and 1."""
@@ -44,7 +50,7 @@ class Sobol:
         mixed = pd.util.hash_array((_hash_ids(ids)[:, None] ^ salts).ravel())
         return (mixed >> np.uint64(32)).astype(np.uint32).reshape(-1, dimensions)
 
-    def table(self, dimensions: int, batches: int, batch_size: int) -> np.ndarray:
+    def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> np.ndarray:
         points = np.zeros((dimensions, 1), np.uint32)
         for direction in _sobol_directions()[:dimensions].T:
             if points.shape[1] < batches * batch_size:
@@ -53,24 +59,25 @@ class Sobol:
         return used.swapaxes(0, 1).copy()
 
     def uniforms(self, table: Any, keys: jax.Array, batch: Any, batch_size: int) -> jax.Array:
-        return ((table[batch][None] ^ keys[:, :, None]).astype(float) + 0.5) / 2**32
+        return _unit(jnp.asarray(table)[batch][None] ^ keys[:, :, None])
 
 
 @dataclass(frozen=True)
 class Halton:
     """Plain Halton sequences, dealt out as mlogit and xlogit do.
 
-    After the first 100 elements, each person in order of id takes the next run. No seed is used.
+    After the first 100 elements, each person in order of id takes the next run. Each further
+    seed takes the runs that follow.
     """
 
     def keys(self, ids: pd.Index, dimensions: int, draws: int, seed: int) -> np.ndarray:
-        if len(ids) * draws > 8e9:  # three look-ups in the table reach no further
+        if (seed + 1) * len(ids) * draws > 8e9:  # three look-ups in the table reach no further
             raise SpecificationError(
-                "Halton sequences hold at most 8 billion draws in all. Use sampler='sobol'."
+                "Halton sequences hold at most 8 billion draws. Use a small seed, or 'sobol'."
             )
-        return 100.0 + draws * np.arange(len(ids))
+        return 100.0 + draws * (seed * len(ids) + np.arange(len(ids)))
 
-    def table(self, dimensions: int, batches: int, batch_size: int) -> Any:
+    def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> Any:
         """The start of each sequence, up to a power of its base."""
         primes = (n for n in count(2) if all(n % k for k in range(2, int(n**0.5) + 1)))
         runs = []
@@ -97,43 +104,56 @@ class Halton:
         return result
 
 
-SAMPLERS: dict[str, Sampler] = {"sobol": Sobol(), "halton": Halton()}
+@dataclass(frozen=True)
+class Random(Sobol):
+    """Independent draws, from a hash of the person's key and the draw's number."""
 
-# Wichura (1988), algorithm AS 241. Numerators and denominators, highest power first.
-# fmt: off
-_CENTRE = (
-    (2.5090809287301227e3, 3.3430575583588128e4, 6.7265770927008701e4, 4.5921953931549871e4,
-     1.3731693765509461e4, 1.9715909503065514e3, 1.3314166789178438e2, 3.3871328727963666),
-    (5.2264952788528546e3, 2.8729085735721943e4, 3.9307895800092711e4, 2.1213794301586596e4,
-     5.3941960214247511e3, 6.8718700749205791e2, 4.2313330701600911e1, 1.0),
-)
-_TAIL = (
-    (7.7454501427834141e-4, 2.2723844989269185e-2, 2.4178072517745061e-1, 1.2704582524523684,
-     3.6478483247632046, 5.7694972214606914, 4.6303378461565453, 1.4234371107496836),
-    (1.0507500716444168e-9, 5.4759380849953449e-4, 1.5198666563616457e-2, 1.4810397642748007e-1,
-     6.8976733498510000e-1, 1.6763848301838038, 2.0531916266377588, 1.0),
-)
-# fmt: on
+    def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> np.ndarray:
+        return np.random.default_rng(0).integers(
+            2**32, size=(batches, dimensions, batch_size), dtype=np.uint32
+        )
+
+    def uniforms(self, table: Any, keys: jax.Array, batch: Any, batch_size: int) -> jax.Array:
+        bits = jnp.asarray(table)[batch][None] ^ keys[:, :, None]
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's last step
+            bits = (bits ^ bits >> shift) * np.uint32(factor)
+        return _unit(bits ^ bits >> 16)
 
 
-def normal_quantile(uniform: jax.Array) -> jax.Array:
-    """Exact to rounding from 1e-11 to 1 - 1e-11, in a quarter of the time of JAX's ``ndtri``."""
-    offset = uniform - 0.5
-    central = abs(offset) <= 0.425
-    depth = jnp.sqrt(-jnp.log(jnp.minimum(uniform, 1 - uniform)))
-    variable = jnp.where(central, 0.180625 - offset**2, depth - 1.6)
+@dataclass(frozen=True)
+class LatinHypercube(Sobol):
+    """Evenly spaced draws with one random offset, in a shuffled order (Hess, Train and Polak).
 
-    def polynomial(coefficients: tuple[float, ...]) -> Any:
-        result: Any = coefficients[0]
-        for coefficient in coefficients[1:]:
-            result = result * variable + coefficient
-        return result
+    Each dimension has one shuffle, which each person enters at a place of their own.
+    """
 
-    top, bottom = (
-        jnp.where(central, polynomial(centre), polynomial(tail))
-        for centre, tail in zip(_CENTRE, _TAIL, strict=True)
-    )
-    return jnp.where(central, offset, jnp.sign(offset)) * top / bottom
+    def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> np.ndarray:
+        return np.random.default_rng(0).permuted(
+            np.tile(np.arange(draws, dtype=float), (dimensions, 1)), axis=1
+        )
+
+    def uniforms(self, table: Any, keys: jax.Array, batch: Any, batch_size: int) -> jax.Array:
+        draws = table.shape[1]
+        start, offset = jnp.divmod(_unit(keys) * draws, 1.0)
+        places = (
+            start.astype(jnp.int32)[..., None]
+            + (batch * batch_size + jnp.arange(batch_size)).astype(jnp.int32)
+        ) % draws
+        strata = jnp.take_along_axis(jnp.asarray(table)[None], places, axis=2)
+        return (strata + offset[..., None]) / draws
+
+
+def _unit(bits: jax.Array) -> jax.Array:
+    return (bits.astype(float) + 0.5) / 2**32
+
+
+SAMPLERS: dict[str, Sampler] = {
+    "adaptive": Sobol(),
+    "sobol": Sobol(),
+    "halton": Halton(),
+    "mlhs": LatinHypercube(),
+    "random": Random(),
+}
 
 
 @cache

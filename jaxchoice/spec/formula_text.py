@@ -70,6 +70,8 @@ def parse(text: str) -> tuple[list[Any], bool]:
 def _refuse_arithmetic(terms: list[str]) -> None:
     """In a formula's grammar x**2 is just x, and a/b is a + a:b. Few people mean either."""
     for term in terms:
+        if re.match(r"\.(\s|-|$)", term):
+            raise SpecificationError("A formula cannot use '.' for all columns. List them.")
         if re.search(r"(?<![\w.])lag\(|\.(shift|diff|cumsum|rolling|pct_change)\(", term):
             raise SpecificationError(
                 f"{term!r} reads neighbouring rows, which a fit may reorder or drop. Compute it as "

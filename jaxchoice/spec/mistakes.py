@@ -57,6 +57,7 @@ def explained(function: Callable[..., Any], role: str) -> Iterator[None]:
         advice += [text for phrase, text in _HINTS.items() if phrase in str(error)]
         summary = str(error).strip().partition("\n")[0].rstrip(".")
         general = _GENERAL + (_SITUATION if role in ("utility", "family") else _ROW)
+        general = "It must map one number to one number" if role == "mixing function" else general
         problem = advice[0] if advice else f"raised {type(error).__name__}: {summary}. {general}"
         raise SpecificationError(f"The {role} {problem}.{_line(function, error)}") from error
 

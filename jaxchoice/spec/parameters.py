@@ -121,6 +121,11 @@ class Parameters:
     def on_bound(self, estimates: np.ndarray) -> np.ndarray:
         return (estimates <= self.bounds[0]) | (estimates >= self.bounds[1])
 
+    def near_zero(self, estimates: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """At a standard deviation of 0 the slope always vanishes, so nothing presses it to its
+        bound, and simulation noise alone can lift it a fifth of a standard error."""
+        return self.deviations & (estimates * scale < 0.2) & (scale > 0)
+
     def describe(self, theta: np.ndarray) -> str:
         pairs = list(self.places.items())[:12]
         return ", ".join(f"{name} = {theta[place]:g}" for name, place in pairs)
@@ -148,6 +153,17 @@ class Parameters:
                 f"{role} names the unknown parameter {quote(name)}. {suggestion(name, self.places)}"
             )
         return self.places[name]
+
+    def places_of(self, name: str, role: str) -> list[int]:
+        """A group's name stands for all its entries."""
+        if name in self.labels and name not in self.places:
+            span = self.groups[self.labels.index(name)].span
+            return [i for i in range(span.start, span.stop) if self.entries[i].reported]
+        return [self.place(name, role)]
+
+    def free_after(self, size: int) -> tuple[int, ...]:
+        """The estimated entries that follow a utility's, counted from there."""
+        return tuple((self.free[self.free >= size] - size).tolist())
 
     def extend(self, entries: Iterable[Entry]) -> Parameters:
         return replace(self, entries=(*self.entries, *entries))
@@ -201,8 +217,11 @@ class Parameters:
         return self.override(values, role)
 
     def at(self, params: Any) -> Parameters:
-        """With a value for every estimated entry. Bounds are for searches, and do not apply."""
-        blank = [e._replace(lower=-math.inf, upper=math.inf, given=False) for e in self.entries]
+        """With a value for every estimated entry. Bounds are for searches: only a sign applies."""
+        blank = [
+            e._replace(lower=0.0 if e.lower >= 0 else -math.inf, upper=math.inf, given=False)
+            for e in self.entries
+        ]
         result = replace(self, entries=tuple(blank)).start_from(params, "params")
         if absent := [entry.name for entry in result.entries if entry.free and not entry.given]:
             raise SpecificationError(f"params needs a value for {listing(absent, 20)}.")

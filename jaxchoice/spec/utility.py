@@ -107,6 +107,9 @@ class Design:
     role: str = "utility"  # what messages call the program
     # Columns whose shift the constants can absorb, with the groups of their coefficients.
     shiftable: Mapping[int, int] = field(default_factory=dict)
+    # Columns of the chooser's traits, by what they are for.
+    traits: Mapping[Any, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    family: Any = None  # of a fit, where new data cannot tell it
     extra_columns: Sequence[np.ndarray] = ()  # carried along, for moment conditions to read
 
     @property

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxchoice as jc
-from jaxchoice.engine import closed_form
+from jaxchoice.engine import closed_form, persons
 from tests.helpers import assert_exact_hessian, assert_same, simulate
 
 SLOPES = {"x": 1.0, "z": -0.5}
@@ -22,7 +22,9 @@ UNITS = 1500
 
 def dogit(p, x):
     logit = jax.nn.softmax(jnp.where(x.available, x.utility, -jnp.inf))
-    return jnp.log(logit + p.captive) - jnp.log1p(p.captive * x.available.sum())
+    return jnp.log(jnp.where(x.available, logit + p.captive, 1)) - jnp.log1p(
+        p.captive * x.available.sum()
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,25 @@ FAMILIES = {
         SLOPES | {"lambda[m]": 0.4, "lambda[n]": 0.5, "alpha[a1,m]": 0.6},
     ),
     "ranked": Family(jc.RankedLogit("x + z | 0"), SLOPES),
+    "mixed": Family(
+        jc.MixedLogit(
+            "x + z | 0",
+            random={"x": jc.Normal(), "z": jc.LogNormal(sign=-1)},
+            sampler="sobol",
+            draws=128,
+            params={"sd[z]": jc.Fixed(0.5)},
+        ),
+        {"x": 1.0, "z": -0.5, "sd[x]": 1.0},
+    ),
+    "latent class": Family(
+        jc.LatentClassLogit("x + z | 0", classes=2, membership="income", shared="z"),
+        {"x[class1]": 2, "z": -0.5, "x[class2]": -1}
+        | {"class_intercept[class2]": -0.8, "class_income[class2]": 0.7},
+    ),
+    "probit": Family(
+        jc.MultinomialProbit("x + z | 0", errors="diagonal", draws=128),
+        SLOPES | {"sd[a1]": 0.7, "sd[a2]": 1.2, "sd[a3]": 0.9, "sd[a4]": 0.7},
+    ),
     "a user's": Family(
         jc.CustomChoiceModel(
             "x + z | 0", log_probabilities=dogit, family_params={"captive": jc.Param(0.05, lower=0)}
@@ -141,6 +162,7 @@ def test_row_order_and_units_change_nothing(family):
 def test_chunk_size_and_padding_change_nothing(family, monkeypatch):
     plain = family.fitted()
     monkeypatch.setattr(closed_form, "_CHUNK_CELLS", 256)
+    monkeypatch.setattr(persons, "_CHUNK_CELLS", 256)
     assert_same(family.fit(family.frame()), plain, 1e-7)
 
 
@@ -150,7 +172,12 @@ def test_frequencies_equal_repeated_rows(family):
     weighted, repeated = family.fit(frame, frequency="count"), family.fit(pd.concat(copies))
     assert weighted.nobs == repeated.nobs
     for cov in (None, "hessian", "robust", "opg"):
-        assert_same(weighted.with_cov(cov), repeated.with_cov(cov))
+        first, second = weighted.with_cov(cov), repeated.with_cov(cov)
+        if hasattr(family.model, "draws"):  # each copy has draws of its own
+            assert (abs(first.params - second.params) < 0.3 * first.se).all()
+            assert_allclose(first.se, second.se, rtol=0.05)
+        else:
+            assert_same(first, second)
 
 
 def test_a_fit_simulates_repeatably_what_it_can_refit(family):

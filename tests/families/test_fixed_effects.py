@@ -85,3 +85,10 @@ def test_missing_values_drop_rows_and_not_persons():
     fit = MODEL.fit(frame, missing="drop")
     assert fit.dropped == 2
     assert_same(fit, MODEL.fit(frame.dropna()))
+
+
+def test_transforms_are_learned_from_everyone():
+    frame = panel([3] * 300)
+    fit = jc.FixedEffectsLogit("y ~ scale(x) + z", person="id").fit(frame)
+    assert_allclose(fit.params["scale(x)"], MODEL.fit(frame).params["x"] * frame.x.std())
+    assert len(fit.simulate()) == len(frame)

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -168,3 +169,34 @@ def test_a_users_family_must_sum_to_one(data):
 
     with pytest.raises(jc.SpecificationError, match=r"sum to 0\.\d+, not 1"):
         jc.CustomChoiceModel("x + z | 0", log_probabilities=careless).fit(data)
+
+
+def test_a_users_family_is_checked_in_forecasts_too():
+    frame = simulate(100)
+    model = jc.CustomChoiceModel(
+        "x | 0", log_probabilities=lambda p, x: jax.nn.log_softmax(x.utility)
+    )
+    with pytest.raises(jc.SpecificationError, match="not 1"):
+        model.fit(long(frame)).predict(long(frame[1:], choice=None))
+
+
+def test_a_zero_allocation_leaves_a_nest_of_one(data):
+    nests = {"m": {"a0": np.int64(1), "a1": 0}, "n": pd.Series({"a1": 1, "a2": 1})}
+    fit = jc.CrossNestedLogit("x + z", nests=nests, params={"lambda[n]": jc.Fixed(0.8)}).fit(data)
+    assert fit.converged and fit.fixed["lambda[m]"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*is at its bound")
+@pytest.mark.parametrize("seed", range(4))
+def test_the_order_of_three_overlapping_nests_changes_nothing(seed):
+    nests = {"m": ["a0", "a1"], "n": ["a0", "a2"], "o": ["a0", "a3"]}
+    first, second = (
+        jc.CrossNestedLogit(
+            "x + z | 0", nests={key: nests[key] for key in keys}, shared_lambda=True
+        )
+        for keys in ("mno", "omn")
+    )
+    data = first.simulate(long(simulate(3000, alternatives=4)), [1, -0.5, 0.5, 0.5, 0.5], seed=seed)
+    first, second = first.fit(data), second.fit(data)
+    assert first.converged and second.converged
+    assert_allclose(first.loglik, second.loglik, atol=0.01)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -210,3 +211,32 @@ def test_brant_finds_the_variable_that_is_not_parallel(kind):
     assert test.df == 2 and test.p_value < 1e-6
     assert list(test.by_variable.p_value < 0.001) == [False, True]
     assert_allclose(robust.statistic, test.statistic, rtol=0.1)
+
+
+@pytest.mark.parametrize("labels", [["non", "Oui"], ["2", "10"]])
+def test_the_event_is_the_later_label_as_people_sort(frame, labels):
+    fit = jc.BinaryLogit("y ~ x").fit(frame.assign(y=np.array(labels)[frame.y]))
+    assert list(fit.predict().columns) == labels and fit.params["x"] > 0
+
+
+def test_arrow_keeps_the_order_of_levels(frame):
+    grades = pd.Categorical.from_codes(frame.grade, list("dcba"), ordered=True)
+    table, model = pa.Table.from_pandas(frame.assign(grade=grades)), jc.OrderedLogit("grade ~ x")
+    for data in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert_same(model.fit(data), model.fit(frame))
+
+
+def test_a_fixed_cut_can_stand_in_for_no_intercept(frame):
+    params = {"a": 0, "b": 0, "cut[0|1]": jc.Fixed(0)}
+    fit = jc.OrderedProbit(lambda p, x: p.a + p.b * x.x, params=params, outcome="grade").fit(frame)
+    assert_allclose(fit.params["a"], -jc.OrderedProbit("grade ~ x").fit(frame).params["cut[0|1]"])
+
+
+def test_brant_keeps_its_size_with_few_clusters():
+    model, rejected = jc.OrderedLogit("y ~ x + z"), 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"x": rng.normal(size=1500), "z": rng.normal(size=1500)})
+        frame["y"] = np.digitize(frame.x + rng.logistic(size=1500), [-2, -1, 0, 1, 2])
+        rejected += model.fit(frame.assign(c=frame.index % 15), cluster="c").brant().p_value < 0.05
+    assert rejected <= 8

@@ -1,0 +1,56 @@
+"""Lay persons out in segments, and move values between situations, segments and persons."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine.layout import Chunk, Layout, chunk_builder, panel_layout, power_of_two
+from jaxchoice.engine.reducer import Blocks
+from jaxchoice.spec.utility import Design
+
+_CHUNK_CELLS = 2**14
+_BLOCK_CELLS = 2**24
+
+
+def lengths_of(sample: Sample) -> np.ndarray:
+    """How many situations each unit has."""
+    return np.bincount(sample.by_situation(np.arange(len(sample.ids))))
+
+
+def person_blocks(
+    sample: Sample, design: Design, length: int, cells: int, rounds: float = 1
+) -> tuple[Layout, Blocks]:
+    """For a kernel that holds ``cells`` numbers for a segment of this length, ``rounds`` times."""
+    layout = panel_layout(lengths_of(sample), length, power_of_two(_CHUNK_CELLS / cells))
+    most = power_of_two(_BLOCK_CELLS / (layout.units.shape[1] * cells * max(rounds, 8)))
+    build: Callable[..., Any] = chunk_builder(
+        design.survey.sets, design.all_columns, layout, sample.total_weights
+    )
+    return layout, Blocks(layout.units, build, most)
+
+
+def by_unit(values: jax.Array, chunk: Chunk) -> jax.Array:
+    """Add up the segments of each unit."""
+    if chunk.owners is None:
+        return values
+    return jax.ops.segment_sum(values, chunk.owners, len(chunk.weights), mode="promise_in_bounds")
+
+
+def by_segment(values: jax.Array, chunk: Chunk) -> jax.Array:
+    return values if chunk.owners is None else values[chunk.owners]
+
+
+def sum_situations(values: jax.Array, chunk: Chunk) -> jax.Array:
+    """From one line for each situation to one for each unit."""
+    real = jnp.where(jnp.expand_dims(chunk.real, range(1, values.ndim)), values, 0.0)
+    return by_unit(real.reshape(len(chunk.weights), -1, *values.shape[1:]).sum(axis=1), chunk)
+
+
+def by_situation(values: jax.Array, chunk: Chunk) -> jax.Array:
+    return by_segment(values, chunk).repeat(len(chunk.real) // len(chunk.weights), axis=0)

@@ -1,0 +1,26 @@
+"""A family that simulates each situation's probability from draws of its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxchoice.engine.closed_form import ClosedForm
+from jaxchoice.engine.layout import Chunk
+from jaxchoice.engine.likelihood import Shared
+from jaxchoice.spec.draws import Sobol
+
+
+@dataclass(frozen=True)
+class SimulatedForm(ClosedForm):
+    """The tables are one batch of Sobol points, and each situation's key."""
+
+    draws: int = 1
+
+    @property
+    def depth(self) -> int:
+        return self.draws
+
+    def _outcome(self, shared: Shared, chunk: Chunk) -> Any:
+        points, keys = shared[1]
+        return chunk.chosen, Sobol().uniforms(points, jnp.asarray(keys)[chunk.units], 0, self.draws)

@@ -1,0 +1,66 @@
+"""The multinomial probit, by the GHK simulator.
+
+An alternative is chosen if no other's error exceeds its own by more than their utilities differ.
+A Cholesky factor turns that into a run of truncated normals. Each is drawn given those before it,
+and the probability is the mean product of the masses that the truncations leave.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.families.base import Family
+from jaxchoice.families.links import log_ndtr, ndtri_exp
+
+
+@dataclass(frozen=True)
+class Probit(Family):
+    """The outcome is the choice, and uniform draws of shape (alternatives - 2, draws)."""
+
+    # The errors are a matrix times independent normals. Its cells are the family's parameters at
+    # these places, or 0 at -1.
+    cells: tuple[tuple[int, ...], ...]
+    differences_only = True
+    costly = True
+
+    def log_likelihood(
+        self, utility: jax.Array, available: jax.Array, outcome: Any, own: Any
+    ) -> jax.Array:
+        chosen, uniforms = outcome
+        count = len(utility) - 1
+        places = np.arange(count) + (np.arange(count) >= chosen)
+        others = (places[:, None] == np.arange(count + 1)).astype(float)
+        offered = others @ available > 0
+        differences = jnp.where(offered[:, None], others - (np.arange(count + 1) == chosen), 0.0)
+        loadings = differences @ self.factor(own)
+        factor = jnp.linalg.cholesky(loadings @ loadings.T + jnp.diag(~offered))
+        room: Any = list(-differences @ jnp.where(available, utility, 0.0))
+
+        total = jnp.zeros(uniforms.shape[1])
+        for k in range(count):
+            mass = jnp.where(offered[k], log_ndtr(room[k] / factor[k, k]), 0.0)
+            total += mass
+            if k + 1 < count:
+                error = ndtri_exp(mass + jnp.log(uniforms[k]))
+                room[k + 1 :] = [room[j] - factor[j, k] * error for j in range(k + 1, count)]
+        return jax.nn.logsumexp(total) - np.log(len(total))
+
+    def probabilities(
+        self, utility: jax.Array, available: jax.Array, outcome: Any, own: Any
+    ) -> jax.Array:
+        """Each is simulated by itself, so they are scaled to sum to 1."""
+
+        def one(choice: jax.Array) -> jax.Array:
+            return self.log_likelihood(utility, available, (choice, outcome[1]), own)
+
+        return jax.nn.softmax(
+            jnp.where(available, jax.lax.map(one, jnp.arange(len(utility))), -jnp.inf)
+        )
+
+    def factor(self, own: Any) -> Any:
+        """In NumPy or in JAX."""
+        where = np.array(self.cells)[..., None] == np.arange(len(own))
+        return where.astype(float) @ own

@@ -1,0 +1,81 @@
+"""Where a mixed logit's search begins."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from jaxchoice.errors import IdentificationError, quote
+from jaxchoice.models.personal_model import pooled
+from jaxchoice.models.problem import Problem
+from jaxchoice.models.search import Starts, default_starts
+from jaxchoice.spec.distributions import Normal, Signed
+from jaxchoice.spec.mixing import MixedUtility
+
+
+def mixed_starts(problem: Problem, mixed: MixedUtility) -> tuple[Starts, tuple[str, ...]]:
+    """The starts, and any doubts that finding them raised."""
+    parameters, traits = problem.parameters, problem.objective.tables.traits
+    entries, doubts = parameters.entries, []
+    values, steps = parameters.values.copy(), np.ones(len(entries))
+    if not mixed.transformed:
+        values[parameters.free], steps[parameters.free], _ = default_starts(problem)
+    else:
+        # A log or a willingness to pay has no natural start, so begin from the plain logit.
+        loose = [
+            e._replace(value=0.0, lower=-math.inf, upper=math.inf, free=True)
+            if i in mixed.transformed and e.reported
+            else e
+            for i, e in enumerate(entries[: mixed.utility.size])
+        ]
+        found, sizes, _ = pooled(problem, replace(parameters, entries=tuple(loose)))
+        if mixed.price is not None:
+            price, others = found[mixed.price], np.arange(len(found)) != mixed.price
+            price = math.copysign(max(abs(price), sizes[mixed.price] / 20), price)
+            found[others], sizes[others] = -found[others] / price, sizes[others] / abs(price)
+        distributions = {taste.place: taste.distribution for taste in mixed.tastes}
+        for place, entry in enumerate(entries[: len(found)]):
+            distribution = distributions.get(place, Normal())
+            if (
+                isinstance(distribution, Signed)
+                and distribution.sign * found[place] < -sizes[place] / 10
+            ):
+                doubts.append(
+                    f"The plain logit gives {quote(entry.name)} the value {found[place]:.3g}, but "
+                    "its distribution has the other sign, and so collapses towards 0. Pass "
+                    f"sign={-distribution.sign}."
+                )
+            start, steps[place] = distribution.start(found[place], sizes[place])
+            if entry.free and not entry.given:
+                values[place] = np.clip(start, entry.lower, entry.upper)
+        for place, mean, _ in mixed.terms:
+            steps[place] = steps[mean]
+            if entries[place].deviation and entries[place].free and not entries[place].given:
+                values[place] = 0.3 * steps[mean]
+
+    for taste in mixed.tastes:
+        shifts = {
+            i: traits[:, line - len(mixed.tastes)]
+            for i, line in taste.terms
+            if line >= len(mixed.tastes)
+        }
+        require_independent(
+            {entries[i].name: column for i, column in shifts.items() if entries[i].free}
+        )
+        for place, column in shifts.items():
+            steps[place] /= column.std() or 1
+    return Starts(values[parameters.free], steps[parameters.free]), tuple(doubts)
+
+
+def require_independent(traits: dict[str, np.ndarray]) -> None:
+    """Traits that shift a mean, or a class's share, must vary apart from one another."""
+    if traits:
+        matrix = np.column_stack([(c - c.mean()) / (c.std() or 1) for c in traits.values()])
+        left = abs(np.diag(np.linalg.qr(matrix, "r"))) / np.sqrt(len(matrix))
+        for j in np.flatnonzero(left < 1e-7)[:1].tolist():
+            raise IdentificationError(
+                f"The trait of {quote(list(traits)[j])} is the same for everyone, or follows from "
+                "the other traits. Remove it."
+            )

@@ -1,0 +1,95 @@
+"""The results of models that simulate their likelihood, or mix over persons."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxchoice.effects.predict import carry_over
+from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.errors import require_count
+from jaxchoice.inference.intervals import delta_table
+from jaxchoice.models.likelihood_fit import DiscreteFit
+from jaxchoice.report.summary import Summary
+
+
+class SimulatedFit(DiscreteFit):
+    """A fit that depends on its draws."""
+
+    @property
+    def draws(self) -> int:
+        """How many each person or situation had."""
+        return self._problem.draws
+
+    def check_draws(self, seed: int | None = None) -> pd.DataFrame:
+        """Fit again on as many fresh draws. ``move`` is the change in standard errors."""
+        model, fitted = copy.copy(self.model), self._problem
+        model.seed = self.model.seed + 1 if seed is None else require_count("seed", seed, least=0)
+        model.draws = self.draws
+        start = carry_over(fitted.parameters, self._theta, fitted.design)
+        start = replace(start, entries=tuple(entry._replace(given=True) for entry in start.entries))
+        with jax.enable_x64(True):
+            problem = replace(model._problem(fitted.sample, fitted.design, start), turn=fitted.turn)
+            refit = model._solve(
+                problem, self._covariance.recipe, Optimizer.choose("newton", None, 1)
+            )
+        estimates = refit.params if refit.converged else refit.params * np.nan
+        table = {"estimate": self.params, "se": self.se, "refit": estimates}
+        return pd.DataFrame(table).assign(move=(estimates - self.params) / self.se)
+
+
+class PersonalFit(DiscreteFit):
+    """A fit in which persons differ, so that their choices tell of their tastes."""
+
+    def predict(self, data: Any = None, *, conditional: bool = False) -> pd.DataFrame:
+        """Probabilities with a row per situation and a column per alternative.
+
+        They average over the population's tastes, or with ``conditional`` over each person's
+        tastes given their choices in the data of the fit.
+        """
+        if not conditional:
+            return super().predict(data)
+        with jax.enable_x64(True):
+            return self.model._predict_conditionally(self._problem, self._theta, data)
+
+    def individual(self) -> pd.DataFrame:
+        """What each person's choices say of them, with a row per person.
+
+        For a mixed logit, the posterior mean and ``sd[...]`` of each random coefficient. For
+        latent classes, the posterior probability of each class.
+        """
+        with jax.enable_x64(True):
+            table = self.model._individual(self._problem, self._theta)
+        return table.set_axis(self._sample.ids).rename_axis(self._sample.id_names)
+
+
+class MixedFit(PersonalFit, SimulatedFit):
+    """A fitted mixed logit."""
+
+    @property
+    def simulation_error(self) -> float:
+        """The worst estimate's simulation error in standard errors. NaN for plain draws."""
+        error = self._problem.simulation_error
+        return np.nan if error is None else error.estimates
+
+    def correlations(self) -> pd.DataFrame:
+        """The standard deviations and correlations of the correlated normals, with intervals."""
+        parameters, found = self._solution.parameters, self._solution.diagnosis
+        names, figures = self.model._correlations(self._problem)
+        covariance = (
+            self._covariance.matrix if found.converged else self._covariance.matrix * np.nan
+        )
+        table = delta_table(figures, self._theta, parameters.free, covariance, names)
+        return table.mask((table.se == 0).to_numpy()[:, None] & (table.columns != "estimate"))
+
+    def summary(self) -> Summary:
+        summary = super().summary()
+        derived = self.correlations()
+        return (
+            replace(summary, table=pd.concat([summary.table, derived])) if len(derived) else summary
+        )
