@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxchoice as jc
-from jaxchoice.engine import closed_form, mixture
+from jaxchoice.engine import closed_form, persons
 from jaxchoice.engine.progress import Progress
 from jaxchoice.engine.utilities import over, utilities
 from jaxchoice.spec.utility import Row
@@ -79,7 +79,7 @@ def test_chunk_and_block_size_change_only_rounding(monkeypatch):
         jc.MixedLogit("x + z", random={"x": jc.Normal()}, draws=200, sampler="sobol"),
     ]
     before = [model.fit(data) for model in models]
-    for module in (closed_form, mixture):
+    for module in (closed_form, persons):
         monkeypatch.setattr(module, "_CHUNK_CELLS", 2**7)
         monkeypatch.setattr(module, "_BLOCK_CELLS", 2**12)
     for model, fit in zip(models, before, strict=True):

@@ -30,7 +30,7 @@ class Table(Protocol):
 def require_column(table: Table, name: Hashable) -> None:
     if isinstance(name, list):
         raise DataError(
-            f"Expected the name of one column, not the list {name[:3]}. If the columns together are "
+            f"Expected the name of one column, not the list {name[:3]}. If those together are "
             "an id, combine them into one. Two-way clustering is not supported."
         )
     if not isinstance(name, Hashable):

@@ -57,8 +57,8 @@ def maximize_adaptively(
     count, rounds = most if fixed else min(_LEAST, most), 0
     while True:
         objective = _with(problem.objective, count, proposal)
-        other = _rekeyed(objective, next(fresh_keys))
-        second = _evaluate(other, x)
+        twin = _rekeyed(objective, next(fresh_keys))
+        second = _evaluate(twin, x)
         if (
             spent < optimizer.limit
             and (moved := _stride(second.point, parameters.bounds)) is not None
@@ -84,12 +84,13 @@ def maximize_adaptively(
                 spent,
                 problem.sample.nobs,
                 problem.linear,
+                noisy=True,
             )
             x, spent, rounds = search.point.x, search.iterations, rounds + 1
             # The draws were placed, and judged, where the climb began.
             if search.trouble or search.point.value - first.point.value < 2 or rounds == 5:
                 break
-        proposal = _next_proposal(other, second.point.x)[0]
+        proposal = _next_proposal(twin, second.point.x)[0]
 
     # On few draws, starts that found one optimum differ by noise. So judge by where they are.
     reached = []

@@ -77,8 +77,7 @@ class CrossNestedLogit(NestedLogit):
         for nest, (name, nodes) in enumerate(zip(self._nests, members, strict=True)):
             for node, given in zip(nodes, self._given.get(name, [None] * len(nodes)), strict=True):
                 if node >= len(labels) or not (
-                    given is None
-                    or (isinstance(given, int | float | np.number) and 0 <= given <= 1)
+                    given is None or (np.isreal(given) and 0 <= given <= 1)
                 ):
                     raise SpecificationError(
                         f"Nest {quote(name)} must list alternatives, or map them to allocations "

@@ -160,7 +160,7 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
         return problem, search, reached
 
     def _starting_points(self, problem: Problem) -> Starts:
-        """Around the plain logit. Equal classes would be a saddle, so the first start differs too."""
+        """Around the plain logit. Equal classes are a saddle, so the first start differs too."""
         parameters, traits = problem.parameters, problem.objective.tables.traits
         require_independent(
             dict(zip(problem.design.traits["membership"], traits.T[1:], strict=True))

@@ -26,7 +26,7 @@ def test_a_logits_score_written_by_hand_is_the_logit():
     "model",
     [
         jc.ConditionalLogit("x + z | income"),
-        jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, draws=32),
+        jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, draws=32, sampler="sobol"),
     ],
     ids=["logit", "mixed"],
 )
@@ -60,7 +60,7 @@ def test_known_shares_sharpen_the_constants():
 
 def test_functions_of_a_situation_are_summed_within_a_panels_person():
     frame = simulate(150, np.arange(150) % 5 + 1, sd=1)
-    model = jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, draws=32)
+    model = jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, draws=32, sampler="sobol")
 
     def means(p, x):
         return [x.of("a1").probability - p.share, (x.is_chosen * x.income).sum() - p.income]

@@ -47,42 +47,80 @@ def formula(**options):
 
 CASES = {
     "normal without a panel": (
-        formula(random={"x": jc.Normal()}), [1, -0.5, 1.5], 3000, 1, 1,
+        formula(random={"x": jc.Normal()}),
+        [1, -0.5, 1.5],
+        3000,
+        1,
+        1,
         lambda t, n, x, z: (t[0] + t[2] * n[0]) * x + t[1] * z,
     ),
     "normal in a very long panel": (
-        formula(random={"x": jc.Normal()}), [1, -0.5, 1], 30, 300, 1,
+        formula(random={"x": jc.Normal()}),
+        [1, -0.5, 1],
+        30,
+        300,
+        1,
         lambda t, n, x, z: (t[0] + t[2] * n[0]) * x + t[1] * z,
     ),
     "lognormal": (
-        formula(random={"z": jc.LogNormal(sign=-1)}), [1, -0.5, 1.2], 400, 8, 1,
+        formula(random={"z": jc.LogNormal(sign=-1)}),
+        [1, -0.5, 1.2],
+        400,
+        8,
+        1,
         lambda t, n, x, z: t[0] * x - jnp.exp(t[1] + t[2] * n[0]) * z,
     ),
     "censored": (
-        formula(random={"x": jc.CensoredNormal()}), [0.5, -0.5, 1.5], 400, 8, 1,
+        formula(random={"x": jc.CensoredNormal()}),
+        [0.5, -0.5, 1.5],
+        400,
+        8,
+        1,
         lambda t, n, x, z: jnp.maximum(t[0] + t[2] * n[0], 0) * x + t[1] * z,
     ),
     "two peaks": (
-        formula(random={"x": lambda z: z**2}), [0, -0.5, 1], 300, 12, 1,
+        formula(random={"x": lambda z: z**2}),
+        [0, -0.5, 1],
+        300,
+        12,
+        1,
         lambda t, n, x, z: (t[0] + t[2] * n[0] ** 2) * x + t[1] * z,
     ),
     "nonlinear utility": (
-        jc.MixedLogit(curved, params={"x": 0, "z": 1}, random={"z": jc.Normal()}), [1, 0.8, 0.4], 300, 8, 1,
+        jc.MixedLogit(curved, params={"x": 0, "z": 1}, random={"z": jc.Normal()}),
+        [1, 0.8, 0.4],
+        300,
+        8,
+        1,
         lambda t, n, x, z: t[0] * x - z ** (t[1] + t[2] * n[0]),
     ),
     "uniform and triangular": (
-        formula(random={"x": jc.Uniform(), "z": jc.Triangular()}), [1, -0.5, 1.5, 2], 250, 6, 2,
-        lambda t, n, x, z: (t[0] + t[2] * (2 * norm.cdf(n[0]) - 1)) * x + (t[1] + t[3] * triangular(n[1])) * z,
+        formula(random={"x": jc.Uniform(), "z": jc.Triangular()}),
+        [1, -0.5, 1.5, 2],
+        250,
+        6,
+        2,
+        lambda t, n, x, z: (
+            (t[0] + t[2] * (2 * norm.cdf(n[0]) - 1)) * x + (t[1] + t[3] * triangular(n[1])) * z
+        ),
     ),
     "correlated without a panel": (
-        formula(random={"x": jc.Normal(), "z": jc.Normal()}, correlated=True), [1, -1, 1.5, 1, 1.5], 1500, 1, 2,
+        formula(random={"x": jc.Normal(), "z": jc.Normal()}, correlated=True),
+        [1, -1, 1.5, 1, 1.5],
+        1500,
+        1,
+        2,
         lambda t, n, x, z: (t[0] + t[2] * n[0]) * x + (t[1] + t[3] * n[0] + t[4] * n[1]) * z,
     ),
     "willingness to pay": (
-        formula(random={"x": jc.Normal(), "z": jc.LogNormal(sign=-1)}, wtp_space="z"), [1, 0, 0.7, 0.6], 250, 6, 2,
+        formula(random={"x": jc.Normal(), "z": jc.LogNormal(sign=-1)}, wtp_space="z"),
+        [1, 0, 0.7, 0.6],
+        250,
+        6,
+        2,
         lambda t, n, x, z: -jnp.exp(t[1] + t[3] * n[1]) * (z - (t[0] + t[2] * n[0]) * x),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)
