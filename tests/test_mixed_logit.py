@@ -10,7 +10,8 @@ from scipy import special
 from scipy.stats import qmc
 
 import jaxchoice as jc
-from jaxchoice.spec.draws import Halton, Sobol, normal_quantile
+from jaxchoice.spec.draws import Halton, Sobol
+from jaxchoice.spec.quantiles import normal_quantile
 from tests.helpers import assert_same, doubted, long, simulate
 
 
@@ -126,11 +127,11 @@ def test_bad_options(options, message):
 
 
 def test_sequences_equal_scipys():
-    table = Sobol().table(128, 1, 1024)[0] / 2**32
+    table = Sobol().table(128, 1024, 1, 1024)[0] / 2**32
     assert_allclose(table.T, qmc.Sobol(128, scramble=False).random(1024))
     halton = Halton()
     keys = halton.keys(pd.RangeIndex(50), 7, 100, 0)
-    got = halton.uniforms(halton.table(7, 1, 100), keys, 0, 100).swapaxes(1, 2).reshape(-1, 7)
+    got = halton.uniforms(halton.table(7, 100, 1, 100), keys, 0, 100).swapaxes(1, 2).reshape(-1, 7)
     assert_allclose(got, qmc.Halton(7, scramble=False).random(5100)[100:])
 
 

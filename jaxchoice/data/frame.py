@@ -151,8 +151,12 @@ def _from_narwhals(series: Any) -> Column:
         return series.cast(narwhals.Float64).to_numpy()
     if dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum):
         return _from_pandas(pd.Series(series.to_numpy(), name=series.name))
-    if series.implementation.is_pyarrow() and narwhals.is_ordered_categorical(series):
-        return _from_pandas(series.to_pandas())
+    if (
+        series.implementation.is_pyarrow()
+        and dtype == narwhals.Categorical
+        and series.to_native().type.ordered
+    ):
+        return _from_pandas(series.to_native().to_pandas())
     text = series.cast(narwhals.String).fill_null("")
     levels = ["", *dtype.categories] if dtype == narwhals.Enum else text.unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)

@@ -170,7 +170,11 @@ class CrossNestedLogit(NestedLogit):
         ]
         for nest, name in enumerate(self._nests):
             lost = [link.name for link in gone if link.nest == nest]
-            if lost and sum(link.nest == nest for link in links) - len(lost) < 2:
+            if (
+                lost
+                and not self.shared_lambda
+                and sum(link.nest == nest for link in links) - len(lost) < 2
+            ):
                 found.append(
                     f"{listing(lost)} went to 0, so nest {quote(name)} has too few members left "
                     "for a lambda. Remove that nest."

@@ -20,6 +20,8 @@ from jaxchoice.spec.utility import example
 
 Function = Callable[[jax.Array], jax.Array]
 
+_CORNER = 0.05  # standard deviations. It moves the mean by under 0.0002 of one
+
 
 class _ByKeyword(type):
     def __call__(cls: Any, *values: Any, **options: Any) -> Any:
@@ -42,7 +44,7 @@ class Distribution(metaclass=_ByKeyword):
     def shaped(self, z: jax.Array) -> jax.Array:
         return z
 
-    def transformed(self, latent: jax.Array) -> jax.Array:
+    def transformed(self, latent: jax.Array, sd: Any) -> jax.Array:
         return latent
 
     @property
@@ -83,7 +85,7 @@ class Signed(Distribution):
 class LogNormal(Signed):
     """``sign * exp(mean + sd * z)``. The mean and ``sd`` are those of the log."""
 
-    def transformed(self, latent: jax.Array) -> jax.Array:
+    def transformed(self, latent: jax.Array, sd: Any) -> jax.Array:
         return self.sign * jnp.exp(latent)
 
     def start(self, value: float, step: float) -> tuple[float, float]:
@@ -97,8 +99,13 @@ class LogNormal(Signed):
 class CensoredNormal(Signed):
     """A normal coefficient that is 0 wherever it would have the other sign."""
 
-    def transformed(self, latent: jax.Array) -> jax.Array:
-        return jnp.where(self.sign * latent > 0, latent, 0.0)
+    def transformed(self, latent: jax.Array, sd: Any) -> jax.Array:
+        """The corner is rounded. Draws never land on a sharp one, so the Hessian would miss it."""
+        value, width = self.sign * latent, _CORNER * jnp.where(sd > 0, sd, 1.0)
+        rounded = jnp.where(
+            abs(value) < _CORNER * sd, (value + width) ** 2 / (4 * width), jnp.maximum(value, 0)
+        )
+        return self.sign * rounded
 
     def start(self, value: float, step: float) -> tuple[float, float]:
         return self.sign * max(self.sign * value, step / 20), step
@@ -139,7 +146,7 @@ class Mixing(Distribution):
     def shaped(self, z: jax.Array) -> jax.Array:
         return z if self.shape is None else jnp.vectorize(self.shape)(z)
 
-    def transformed(self, latent: jax.Array) -> jax.Array:
+    def transformed(self, latent: jax.Array, sd: Any) -> jax.Array:
         return latent if self.transform is None else jnp.vectorize(self.transform)(latent)
 
     @property
@@ -154,7 +161,7 @@ class Mixing(Distribution):
         if self.transform is None:
             return value, step
         grid = np.sinh(np.linspace(-3.5, 3.5, 2001))
-        misses = abs(np.asarray(jax.jit(self.transformed)(grid)) - value)
+        misses = abs(np.asarray(jax.jit(self.transformed)(grid, 1.0)) - value)
         # Near enough, and not far out where the transform is flat.
         near = misses <= np.nanmin(misses) + step / 20
         return float(grid[near][abs(grid[near]).argmin()]), 1.0

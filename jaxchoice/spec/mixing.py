@@ -61,12 +61,12 @@ class MixedUtility:
 
     def values(self, read: Callable[[int], Any], draw: Any) -> dict[int, Any]:
         """Each taste by its place, with ``read(place)`` giving a parameter."""
-        return {
-            place: distribution.transformed(
-                sum((read(i) * draw[line] for i, line in terms), read(place))
-            )
-            for place, distribution, terms in self.tastes
-        }
+        found = {}
+        for k, (place, distribution, terms) in enumerate(self.tastes):
+            latent = sum((read(i) * draw[line] for i, line in terms), read(place))
+            own = next(i for i, line in terms if line == k)
+            found[place] = distribution.transformed(latent, read(own))
+        return found
 
     def coefficients(self, read: Callable[[int], Any], draw: Any) -> dict[int, Any]:
         values = self.values(read, draw)

@@ -154,7 +154,7 @@ def test_the_hessian_is_exact(family):
 def test_row_order_and_units_change_nothing(family):
     frame = family.frame().sample(frac=1, random_state=0)
     fit, plain = family.fit(frame.assign(x=frame.x * 1e6)), family.fitted()
-    factors = np.where(plain.params.index.str.startswith("x"), 1e6, 1)
+    factors = np.where(plain.params.index.str.match(r"x|sd\[x"), 1e6, 1)
     assert_allclose(fit.table().mul(factors, axis=0), plain.table(), rtol=1e-6, atol=1e-7)
     assert_allclose(fit.loglik, plain.loglik, rtol=1e-12)
 
