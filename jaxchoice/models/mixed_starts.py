@@ -35,6 +35,7 @@ def mixed_starts(problem: Problem, mixed: MixedUtility) -> tuple[Starts, tuple[s
             price, others = found[mixed.price], np.arange(len(found)) != mixed.price
             price = math.copysign(max(abs(price), sizes[mixed.price] / 20), price)
             found[others], sizes[others] = -found[others] / price, sizes[others] / abs(price)
+            sizes[mixed.price] = min(sizes[mixed.price], abs(price) / 3)  # starts keep its sign
         distributions = {taste.place: taste.distribution for taste in mixed.tastes}
         for place, entry in enumerate(entries[: len(found)]):
             distribution = distributions.get(place, Normal())
