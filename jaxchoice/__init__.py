@@ -10,7 +10,9 @@ from jaxchoice import datasets
 from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.errors import DataError, EstimationWarning, IdentificationError, SpecificationError
 from jaxchoice.models.binary import BinaryLogit, BinaryProbit
+from jaxchoice.models.comparisons import lr_test, score_test, vuong_test
 from jaxchoice.models.conditional_logit import ConditionalLogit
+from jaxchoice.models.control_function import control_function
 from jaxchoice.models.cross_nested_logit import CrossNestedLogit
 from jaxchoice.models.custom_choice_model import CustomChoiceModel
 from jaxchoice.models.fit import Fit
@@ -75,5 +77,9 @@ __all__ = [
     "Triangular",
     "Uniform",
     "boxcox",
+    "control_function",
     "datasets",
+    "lr_test",
+    "score_test",
+    "vuong_test",
 ]

@@ -31,6 +31,21 @@ def with_outcomes(
     return replace(survey, sets=sets, alternatives=tuple(levels))
 
 
+def as_known(column: Column, levels: Sequence[Hashable], name: Hashable) -> np.ndarray:
+    """The places of new outcomes among the levels of a fit. Any spelling of yes and no matches."""
+    labels = as_labels(column)
+    codes = positions(labels.levels.tolist(), levels)
+    known = flag_levels(Labels(codes, pd.Index(levels)))
+    if set(known) == {0, 1}:
+        codes = np.where(codes < 0, positions(flag_levels(labels).tolist(), known.tolist()), codes)
+    if (codes < 0).any():
+        raise DataError(
+            f"The outcome {quote(name)} holds {listing(labels.levels[codes < 0])}, but the fit "
+            f"knows only {listing(levels)}. Recode it."
+        )
+    return codes[labels.codes]
+
+
 def nominal(column: Column, name: Hashable) -> Labels:
     labels = unify_case(as_labels(column), name)
     if len(labels.levels) < 2:

@@ -90,6 +90,12 @@ class Sample:
         complete_situations(self.survey, [name], _CANNOT_DROP)
         return _per_situation(self.survey, name)
 
+    def other_weights(self, name: Hashable) -> np.ndarray:
+        """Weights for each unit from another column."""
+        complete_situations(self.survey, [name], _CANNOT_DROP)
+        values = _read_weights(self.survey, name)
+        return _per_person(self.survey, values, name) if self.by_person else values
+
     def clusters(self, column: Hashable) -> np.ndarray:
         """Each unit's cluster, numbered from 0."""
         survey = self.survey

@@ -41,6 +41,13 @@ class Likelihood(ABC):
         """Whether lines that a search needs follow each unit's score."""
         return False
 
+    @property
+    def simulates(self) -> bool:
+        return False
+
+    def each(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
+        return (), self.contributions(shared, chunk)[None]
+
     def trim(self, tables: Any) -> Any:
         """The tables for every kernel but the derivatives, which alone can leave some unused."""
         return tables

@@ -83,6 +83,10 @@ class Mixture(Likelihood):
         return self.mixed.entries
 
     @property
+    def simulates(self) -> bool:
+        return True
+
+    @property
     def has_details(self) -> bool:
         return self.adaptive
 

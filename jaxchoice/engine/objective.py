@@ -42,16 +42,21 @@ class Objective:
     def __post_init__(self) -> None:
         entries = self.parts[0].likelihood.entries
         order = np.argsort(entries)
-        self._free = order[np.searchsorted(entries[order], self.parameters.free)]
+        self.free_lines = order[np.searchsorted(entries[order], self.parameters.free)]
 
     @property
     def keeps_scores(self) -> bool:
         units = sum(part.layout.units.size for part in self.parts)
-        return units * len(self._free) <= _KEPT_SCORES or self.parts[0].likelihood.has_details
+        return units * len(self.free_lines) <= _KEPT_SCORES or self.parts[0].likelihood.has_details
 
     def rough(self, share: float, tables: Any = None) -> Objective:
         """A cheap approximation for the early steps. It runs the same compiled code."""
         return replace(self, share=share, tables=self.tables if tables is None else tables)
+
+    def reweighted(self, weights: np.ndarray, theta: np.ndarray) -> Objective:
+        """The same data and compiled code, with other weights, starts and fixed values."""
+        parts = tuple(part._replace(blocks=part.blocks.reweighted(weights)) for part in self.parts)
+        return replace(self, parts=parts, parameters=self.parameters.holding(theta))
 
     def __call__(self, x: np.ndarray) -> Point:
         if self._last is not None and np.array_equal(self._last[0].x, x):
@@ -61,15 +66,15 @@ class Objective:
         if self.keeps_scores:
             results = kept = list(results)
         value, gradient, information = total(results)
-        information = information[np.ix_(self._free, self._free)]
+        information = information[np.ix_(self.free_lines, self.free_lines)]
         with np.errstate(invalid="ignore", over="ignore"):
             information = (information + information.T) / 2
-        self._last = Point(x.copy(), float(value), gradient[self._free], information), kept
+        self._last = Point(x.copy(), float(value), gradient[self.free_lines], information), kept
         return self._last[0]
 
     def slope(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = total(self._sweep("slope", x))
-        return float(value), gradient[self._free]
+        return float(value), gradient[self.free_lines]
 
     def prepare_slope(self) -> None:
         for likelihood, _, blocks in self.parts:
@@ -77,7 +82,7 @@ class Objective:
 
     def scores(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Units and their unweighted scores (parameters, units), a block at a time."""
-        return self._lines(x, self._free)
+        return self._lines(x, self.free_lines)
 
     def details(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Likewise, the lines that follow the scores."""

@@ -21,7 +21,8 @@ class Progress:
         self._text = "Starting"
 
     @contextmanager
-    def shown(self, show: bool | None) -> Iterator[None]:
+    def shown(self, show: bool | None, text: str = "Starting") -> Iterator[None]:
+        self._text = text
         watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         if show or (show is None and watched):
             self._due = time.monotonic() + (0 if show else _DELAY)

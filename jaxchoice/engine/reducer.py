@@ -7,6 +7,7 @@ and values for each unit.
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections import deque
@@ -67,6 +68,18 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.arrays)
 
+    def reweighted(self, weights: np.ndarray) -> Blocks:
+        """The columns are shared, not copied."""
+        other, padded = copy.copy(self), np.append(weights, 0.0)[self.units]
+        other.arrays = []
+        for block, start, stop in zip(self.arrays, self.edges, self.edges[1:], strict=False):
+            chunk, future = block.result(), Future[Any]()
+            own = np.zeros(chunk.weights.shape)
+            own[: stop - start] = padded[start:stop]
+            future.set_result(chunk._replace(weights=own))
+            other.arrays.append(future)
+        return other
+
     def joined(self) -> Any:
         """All chunks in one set of arrays, for functions that users trace."""
         counts = np.diff(self.edges)
@@ -118,6 +131,11 @@ def sweep(
         return Result(_add(terms), joined, blocks.units[start::stride][:count])
 
     counts = np.diff(np.ceil(blocks.edges * share).astype(int))
+    if len(blocks) == 1:  # handing it to a thread could take longer than the sums
+        with jax.enable_x64(True):
+            result = run(0, counts[0])
+        yield result
+        return
     pending: deque[Future[Result]] = deque()
     try:
         for block in np.flatnonzero(counts):

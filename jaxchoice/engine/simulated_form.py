@@ -18,6 +18,10 @@ class SimulatedForm(ClosedForm):
     draws: int = 1
 
     @property
+    def simulates(self) -> bool:
+        return True
+
+    @property
     def depth(self) -> int:
         return self.draws
 

@@ -27,6 +27,7 @@ class Recipe:
     column: Hashable | None = None
     clusters: np.ndarray | None = None  # of each unit; None when every unit is its own
     window: Window | None = None
+    copies: np.ndarray | None = None  # in a bootstrap replicate, how often each cluster was drawn
 
     @property
     def independent(self) -> bool:
@@ -73,7 +74,7 @@ class Recipe:
                 present, local = np.unique(clusters, return_inverse=True)
             sums[:, present] += [np.bincount(local, line) for line in part * weights[units]]
         assert sums is not None
-        return sums @ sums.T
+        return self._per_copy(sums) @ sums.T
 
     def neighbours(self, line: np.ndarray) -> np.ndarray:
         """K times one value for each unit, where the meat of values v is v K v'."""
@@ -82,7 +83,10 @@ class Recipe:
             return weights * self.window.smooth(weights * line)
         if self.clusters is None:
             return weights * self.sample.weights * line
-        return weights * np.bincount(self.clusters, weights * line)[self.clusters]
+        return weights * self._per_copy(np.bincount(self.clusters, weights * line))[self.clusters]
+
+    def _per_copy(self, sums: np.ndarray) -> np.ndarray:
+        return sums if self.copies is None else sums / np.where(self.copies > 0, self.copies, 1)
 
 
 def choose(

@@ -22,6 +22,7 @@ class Diagnosis:
     bread: np.ndarray
     reliable: np.ndarray  # a mask of the parameters that have a standard error
     warnings: tuple[str, ...]
+    cause: str | None = None  # of a failure, in a few words
     point: Any = None  # where a likelihood's derivatives were taken
 
     @classmethod
@@ -32,7 +33,7 @@ class Diagnosis:
             "parameter that is not identified, runs to infinity (separation, or a wrong sign), or "
             "places a kink (abs, maximum, where), and fix or smooth it."
         )
-        return cls(False, np.zeros(shape), np.zeros(shape[0], bool), (message,))
+        return cls(False, np.zeros(shape), np.zeros(shape[0], bool), (message,), "no convergence")
 
 
 def diagnose(
@@ -65,8 +66,8 @@ def diagnose(
         )
     elif found.lost.any():
         warnings.append(flat_warning("log-likelihood", names[found.lost]))
-    reliable = ~on_bound & ~found.lost
-    return Diagnosis(not found.lost.any(), found.inverse, reliable, tuple(warnings), point)
+    reliable, cause = ~on_bound & ~found.lost, lost_cause(names[found.lost], found.separated)
+    return Diagnosis(not found.lost.any(), found.inverse, reliable, tuple(warnings), cause, point)
 
 
 def how_far(search: Search, where: str, distance: float, steepest: str) -> str:
@@ -84,6 +85,12 @@ def bound_warnings(parameters: Parameters, x: np.ndarray, on_bound: np.ndarray) 
         + (" The data shows no variation in it, or the draws are too few." if deviations[i] else "")
         for i in np.flatnonzero(on_bound)
     ]
+
+
+def lost_cause(names: np.ndarray, separated: bool = False) -> str | None:
+    if not len(names):
+        return None
+    return f"{'separation in' if separated else 'no information on'} {listing(names, 3)}"
 
 
 def flat_warning(surface: str, names: np.ndarray) -> str:

@@ -53,6 +53,7 @@ class Window:
 
     places: np.ndarray
     taps: np.ndarray  # the kernel's weights, from the longest lead to the longest lag
+    lags: int
     periods: int  # the places that hold a unit
     description: str
     warnings: tuple[str, ...]
@@ -124,7 +125,7 @@ class Window:
                 "there, pass dates or a column of 1, 2, 3... as time."
             )
         taps = np.concatenate([side[::-1], [1.0], side])
-        return cls(places, taps, int(periods), ", ".join(facts), tuple(warnings))
+        return cls(places, taps, lags, int(periods), ", ".join(facts), tuple(warnings))
 
     def smooth(self, values: np.ndarray) -> np.ndarray:
         """For each unit, the kernel's sum over the units around it."""

@@ -1,11 +1,9 @@
 """Normal intervals and p-values."""
 
 import math
-from collections.abc import Callable
 from numbers import Real
 from statistics import NormalDist
 
-import numpy as np
 import pandas as pd
 
 from jaxchoice.errors import SpecificationError
@@ -32,21 +30,3 @@ def interval_table(estimates: pd.Series, errors: pd.Series, level: float) -> pd.
 def p_value(z: float) -> float:
     """Two-sided. SciPy would take longer to import than a small fit takes to run."""
     return math.erfc(abs(z) / math.sqrt(2))
-
-
-def delta_table(
-    function: Callable[[np.ndarray], np.ndarray],
-    theta: np.ndarray,
-    free: np.ndarray,
-    covariance: np.ndarray,
-    names: list[str],
-) -> pd.DataFrame:
-    """The delta method for an analytic NumPy function. A complex step gives its exact slopes."""
-    with np.errstate(all="ignore"):
-        slopes = (
-            np.array([function(theta + step).imag for step in 1e-30j * np.eye(len(theta))[free]]).T
-            * 1e30
-        )
-        estimates, errors = function(theta), np.sqrt(np.sum(slopes @ covariance * slopes, axis=1))
-    index = pd.Index(names, name="parameter")
-    return interval_table(pd.Series(estimates, index), pd.Series(errors, index), 0.95)

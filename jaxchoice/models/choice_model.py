@@ -13,7 +13,8 @@ from jaxchoice.data.survey import Survey
 from jaxchoice.effects.predict import refuse_new_alternatives
 from jaxchoice.effects.simulate import draw_order, with_choices
 from jaxchoice.errors import DataError, SpecificationError
-from jaxchoice.models.discrete_model import DiscreteModel, Forecast, Result
+from jaxchoice.models.discrete_model import DiscreteModel, Result
+from jaxchoice.models.likelihood_model import Forecast
 from jaxchoice.spec.declarations import check_params
 from jaxchoice.spec.formula import UtilityFormula
 from jaxchoice.spec.utility import Design

@@ -14,9 +14,8 @@ from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, quote
 from jaxchoice.families.custom import Custom
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.discrete_model import Forecast
 from jaxchoice.models.likelihood_fit import DiscreteFit
-from jaxchoice.models.likelihood_model import Maximum
+from jaxchoice.models.likelihood_model import Forecast, Maximum
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.declarations import check_params, declare
 from jaxchoice.spec.mistakes import explained
@@ -87,8 +86,8 @@ class CustomChoiceModel(ChoiceModel[DiscreteFit]):
             inputs = example((width,)), example((width,), bool)
             return Custom(Program(log_probabilities, [example((len(own.entries),))], *inputs))
 
-    def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
-        forecast = super()._forecast(fitted, theta, data)
+    def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
+        forecast = super()._carried(fitted, theta, sample)
         if self._family(forecast[1]) != fitted.family:
             raise SpecificationError(
                 "The family differs from that of the fit: a value that log_probabilities captures "

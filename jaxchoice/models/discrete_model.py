@@ -13,17 +13,15 @@ import pandas as pd
 from jaxchoice.data.sample import Sample, forecast_sample
 from jaxchoice.data.survey import Survey
 from jaxchoice.effects.predict import carry_over, crossing, probabilities
-from jaxchoice.errors import EstimationWarning, require_count
+from jaxchoice.errors import DataError, EstimationWarning, SpecificationError, require_count
 from jaxchoice.inference.null_models import constants_only, equal_shares
 from jaxchoice.inference.utility_checks import check_utility
 from jaxchoice.models.likelihood_fit import DiscreteFit
-from jaxchoice.models.likelihood_model import LikelihoodModel
+from jaxchoice.models.likelihood_model import Forecast, LikelihoodModel
 from jaxchoice.models.problem import Problem
-from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design
 
 Result = TypeVar("Result", bound=DiscreteFit)
-Forecast = tuple[Sample, Design, Parameters]  # the parameters hold the values to use
 
 
 class DiscreteModel(LikelihoodModel[Result]):
@@ -36,13 +34,11 @@ class DiscreteModel(LikelihoodModel[Result]):
         """
         with jax.enable_x64(True):
             sample, design = self._blank_forecast(self._blank_survey(data, params))
+            if design.control is not None:
+                raise SpecificationError("Simulate from the model without its control function.")
             parameters = self._declared(sample, design).at(params)
             check_utility(design, parameters.values)
             return self._draw((sample, design, parameters), _generator(seed))
-
-    @abstractmethod
-    def _new_survey(self, data: Any, fitted: Design) -> Survey:
-        """New data, with its alternatives or outcomes numbered as those of a fit."""
 
     @abstractmethod
     def _draw(self, forecast: Forecast, generator: np.random.Generator) -> Any: ...
@@ -65,12 +61,24 @@ class DiscreteModel(LikelihoodModel[Result]):
     def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
         if data is None:
             return fitted.sample, fitted.design, carry_over(fitted.parameters, theta, fitted.design)
-        specification, survey = fitted.design.learned, self._new_survey(data, fitted.design)
-        sample = forecast_sample(survey, specification.columns, panel=self._panel)
-        design = specification.design(survey)
-        parameters = carry_over(fitted.parameters, fitted.uncentred(theta), design)
-        check_utility(design, parameters.values)
-        return sample, design, parameters
+        survey, columns = self._new_survey(data, fitted.design), fitted.design.learned.columns
+        for name in [
+            n for n in columns if str(n).startswith("residual[") and n not in survey.table.names
+        ]:
+            raise DataError(
+                f"New data needs the column {name!r}, as a changed price must not change it. Take "
+                "it from fit.residuals(), or set it to 0 for a market with average unobservables."
+            )
+        return self._carried(fitted, theta, forecast_sample(survey, columns, panel=self._panel))
+
+    def _hits(self, problem: Problem, theta: np.ndarray) -> np.ndarray | None:
+        """Alternatives that tie for likeliest share the hit."""
+        values, chosen = (
+            self._fitted_probabilities(problem, theta),
+            problem.design.survey.sets.chosen,
+        )
+        best = values >= values.max(axis=1, keepdims=True) - 1e-12
+        return best[np.arange(len(best)), chosen] / best.sum(axis=1)
 
     def _probabilities(self, forecast: Forecast) -> np.ndarray:
         _, design, parameters = forecast

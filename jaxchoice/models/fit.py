@@ -5,40 +5,31 @@ from __future__ import annotations
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
 import numpy as np
-import pandas as pd
 
-from jaxchoice.data.sample import Sample
 from jaxchoice.engine.optimizer import agreement
-from jaxchoice.errors import EstimationWarning, counted, listing
+from jaxchoice.errors import (
+    EstimationWarning,
+    SpecificationError,
+    counted,
+    listing,
+    require_option,
+)
 from jaxchoice.inference.covariance import Covariance
-from jaxchoice.inference.dependence import Recipe
-from jaxchoice.inference.diagnosis import Diagnosis
-from jaxchoice.inference.intervals import interval_table
+from jaxchoice.inference.dependence import Recipe, Scores
+from jaxchoice.inference.replicates import INTERVALS, Replicate
+from jaxchoice.inference.resampling import Resampling
+from jaxchoice.models import bootstrap
+from jaxchoice.models.estimates import Estimates, Solution
 from jaxchoice.report.summary import Summary
-from jaxchoice.spec.parameters import Parameters
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Where a search ended, and the verdict on it."""
-
-    parameters: Parameters
-    estimates: np.ndarray
-    diagnosis: Diagnosis
-    iterations: int
-    optimizer: str | None  # None: a closed form
-    reached: Sequence[float] = ()  # by each start, on the scale of a log-likelihood
-    turn: np.ndarray | None = None  # from the estimates to the reported ones, if they differ
-    insisted: bool = True  # the user chose the number of starts
-
-
-class Fit(ABC):
+class Fit(Estimates, ABC):
     """Estimates, their uncertainty, and what follows from them. ``model.fit`` returns one.
 
     Attributes
@@ -55,7 +46,7 @@ class Fit(ABC):
 
     def __init__(self, model: Any, solution: Solution, recipe: Recipe) -> None:
         self.model, self._solution = model, solution
-        self._sample: Sample = recipe.sample
+        self._sample = recipe.sample
         self._estimates = solution.estimates
         self.nobs: int = self._sample.nobs
         self.converged: bool = solution.diagnosis.converged
@@ -64,40 +55,10 @@ class Fit(ABC):
         self._use(recipe)
 
     @property
-    def params(self) -> pd.Series:
-        """The estimates. Parameters that were held are in :attr:`fixed`."""
-        turn = self._solution.turn
-        values = self._estimates if turn is None else turn @ self._estimates
-        return pd.Series(values, self._names, name="estimate", copy=True)
-
-    @property
-    def fixed(self) -> pd.Series:
-        """The parameters that were held at a value."""
-        return pd.Series(self._solution.parameters.fixed, dtype=float, name="value")
-
-    @property
-    def cov(self) -> pd.DataFrame:
-        """The covariance of the estimates. It is NaN for any that cannot be trusted."""
-        reliable, matrix = self._solution.diagnosis.reliable, self._covariance.matrix
-        if (turn := self._solution.turn) is not None:
-            reliable, matrix = ~turn[:, ~reliable].any(axis=1), turn @ matrix @ turn.T
-        matrix = np.where(np.outer(reliable, reliable), matrix, np.nan)
-        return pd.DataFrame(matrix, self._names, self._names)
-
-    @property
-    def se(self) -> pd.Series:
-        """The standard errors."""
-        return pd.Series(np.sqrt(np.maximum(np.diag(self.cov), 0)), self._names, name="se")
-
-    @property
-    def cov_type(self) -> str:
-        """The kind of covariance, as ``cov=`` names it."""
-        return self._covariance.recipe.kind
-
-    @property
     def warnings(self) -> list[str]:
         """Every doubt about this fit."""
         found = [*self._solution.diagnosis.warnings, *self._covariance.warnings, *self._doubts()]
+        found += self._replicates.warnings() if self._replicates else ()
         reached = self._solution.reached
         # Where many starts are the default, several optima are to be expected.
         if (agreed := agreement(reached)) < len(reached) and (
@@ -109,21 +70,81 @@ class Fit(ABC):
             )
         return found
 
-    def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Estimates with standard errors and confidence intervals."""
-        return interval_table(self.params, self.se, level)
+    def bootstrap(
+        self,
+        replicates: int | None = None,
+        *,
+        seed: int = 0,
+        method: str = "resample",
+        interval: str | None = None,
+        strata: Hashable | None = None,
+        block: int | None = None,
+        replicate_weights: Sequence[Hashable] | None = None,
+        scale: float | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """The same fit, with its uncertainty taken from replicates (by default 999).
+
+        Clusters are resampled, else persons, else situations or rows; or blocks of time after a
+        HAC fit.
+
+        Parameters
+        ----------
+        method
+            ``"resample"``, ``"bayesian"`` for continuous weights, or ``"parametric"``.
+        interval
+            ``"percentile"`` (the default), ``"basic"``, ``"bca"``, ``"studentized"`` or
+            ``"normal"``.
+        strata
+            The column to resample within.
+        block
+            After a HAC fit, the periods in a block. By default ``lags + 1``.
+        replicate_weights, scale
+            A survey's own columns of replicate weights, and the factor of its variance formula.
+        """
+        other = copy.copy(self)
+        other._replicates = None
+        with jax.enable_x64(True):
+            other._replicates = bootstrap.run(
+                other,
+                replicates,
+                seed,
+                method,
+                interval,
+                strata,
+                block,
+                replicate_weights,
+                scale,
+                progress,
+            )
+        return other._announced(known=self.warnings)
+
+    def with_interval(self, interval: str) -> Self:
+        """The same replicates, with another kind of interval."""
+        require_option("interval", interval, INTERVALS)
+        found, other = self._bootstrapped, copy.copy(self)
+        if (interval == "studentized" and found.covariances is None) or (
+            found.scale and interval != "normal"
+        ):
+            raise SpecificationError(
+                f"These replicates cannot give that. Call bootstrap(..., interval={interval!r})."
+            )
+        other._replicates = replace(found, interval=interval)
+        return other
 
     def summary(self) -> Summary:
         """The fit as a report, for ``print`` or for a notebook."""
         facts = [
             ("Data", self._sample.describe()),
             *self._facts(),
-            ("Covariance", self._covariance.recipe.description),
+            ("Covariance", self._describe_covariance()),
             ("Search", self._describe_search()),
         ]
         notes = [*self._sample.notes(), *self._notes()]
         if agreement(self._solution.reached) < len(self._solution.reached):
             notes.append(self._describe_optima())
+        if self._replicates and self._replicates.causes and not self._replicates.warnings():
+            notes.append(self._replicates.describe_failures())
         if held := self._solution.parameters.fixed:
             notes.append(f"Fixed: {', '.join(f'{name} = {v:g}' for name, v in held.items())}.")
         title = f"{self.model.title}: {self.model.description}"
@@ -143,6 +164,17 @@ class Fit(ABC):
         """A plainer kind of covariance, and its meat."""
 
     @abstractmethod
+    def _scores(self) -> Scores:
+        """Each unit's scores or moments."""
+
+    @abstractmethod
+    def _influence(self) -> np.ndarray:
+        """From those to the move in the estimates."""
+
+    @abstractmethod
+    def _refit(self, scheme: Resampling, count: int, studentized: bool) -> Iterator[Replicate]: ...
+
+    @abstractmethod
     def _facts(self) -> list[tuple[str, str]]: ...
 
     @abstractmethod
@@ -155,9 +187,11 @@ class Fit(ABC):
     def _reported(self, value: float) -> float:
         """A value that a search reached, as users know it."""
 
-    @property
-    def _names(self) -> pd.Index:
-        return pd.Index(self._solution.parameters.names, name="parameter")
+    def _describe_covariance(self) -> str:
+        if (found := self._replicates) is None:
+            return self._covariance.recipe.description
+        count = counted(len(found.values), "replicate")
+        return f"bootstrap, {count}, {found.description}; {found.interval} intervals"
 
     def _describe_optima(self) -> str:
         values = [round(self._reported(v), 2) for v in sorted(self._solution.reached, reverse=True)]
@@ -175,6 +209,7 @@ class Fit(ABC):
         return text
 
     def _use(self, recipe: Recipe) -> None:
+        self._replicates = None
         self._covariance, found = self._compute(recipe), self._solution.diagnosis
         if recipe.sandwich and found.reliable.any() and (plain := self._yardstick()):
             self._covariance = self._covariance.beside(

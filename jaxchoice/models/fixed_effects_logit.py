@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxchoice.data import outcomes, panel
-from jaxchoice.data.columns import Column, Labels, as_labels, positions, unify_case
+from jaxchoice.data.columns import Column, Labels, as_labels
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.rows import read_rows
 from jaxchoice.data.sample import Sample, forecast_sample, select_sample
@@ -23,8 +23,8 @@ from jaxchoice.engine.layout import power_of_two
 from jaxchoice.errors import DataError, listing, quote
 from jaxchoice.families.fixed_effects import FixedEffects
 from jaxchoice.models.binary import event_note
-from jaxchoice.models.discrete_model import Forecast
 from jaxchoice.models.likelihood_fit import DiscreteFit
+from jaxchoice.models.likelihood_model import Forecast
 from jaxchoice.models.outcome_model import OutcomeModel
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.formula import UtilityFormula, linear_program
@@ -159,18 +159,20 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         return rows.table_of(np.column_stack([1 - chance, chance]))
 
     def _with_known_outcomes(self, survey: Survey, fitted: Problem) -> Survey:
-        levels, needed = _rows(fitted).alternatives or (), self._outcome_columns(survey)
+        needed = self._outcome_columns(survey)
         if absent := [name for name in needed if name not in survey.table.names]:
             raise DataError(
                 "A person's effect is not estimated, so probabilities are given each person's "
                 f"number of events. The data needs the outcome {listing(absent)} for that."
             )
         forecast_sample(survey, [*needed, *fitted.design.learned.columns], panel=False)
-        labels = unify_case(as_labels(self._outcome_values(survey)), self._outcome)
-        if ((codes := positions(labels.levels.tolist(), levels)) < 0).any():
-            labels, codes = self._levels(labels), np.arange(2)
-            levels = labels.levels.tolist()
-        return outcomes.with_outcomes(survey, levels, codes[labels.codes])
+        return self._with_fitted_levels(survey, _rows(fitted))
+
+    def _observed(self, data: Any, fitted: Problem, options: dict[str, Any]) -> Sample:
+        return self._sample(self._survey(data), fitted.design.learned.columns, **options)
+
+    def _hits(self, problem: Problem, theta: np.ndarray) -> None:
+        """The outcome is a whole sequence."""
 
     def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
         rows = _rows(fitted)

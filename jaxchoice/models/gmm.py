@@ -140,6 +140,10 @@ class GMM(MomentModel[GMMFit]):
     ) -> Setup:
         survey, discrete = model._survey(data).unpack(), isinstance(model, DiscreteModel)
         sample, design, own = model._specify(survey, columns, **sampling)
+        if design.control is not None:
+            raise SpecificationError(
+                "A model with a control function is stacked already. Fit it as it is."
+            )
         traced = None
         if self._functions:
             # The functions need the model's parameters before they can say which columns they read.

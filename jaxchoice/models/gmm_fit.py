@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Self
 
 import jax
@@ -12,11 +12,15 @@ import pandas as pd
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import IdentificationError, SpecificationError, counted, quote, suggestion
 from jaxchoice.inference.covariance import Covariance, sandwich
-from jaxchoice.inference.dependence import Recipe, choose_for_moments
+from jaxchoice.inference.dependence import Recipe, Scores, choose_for_moments
 from jaxchoice.inference.hypothesis import HypothesisTest
-from jaxchoice.models.fit import Fit, Solution
+from jaxchoice.inference.replicates import Replicate
+from jaxchoice.inference.resampling import Resampling
+from jaxchoice.models.estimates import Solution
+from jaxchoice.models.fit import Fit
 from jaxchoice.moments.conditions import Conditions
 from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
+from jaxchoice.moments.reweighting import refit_each
 from jaxchoice.moments.steps import EFFICIENT, Estimate
 from jaxchoice.moments.subsets import FAILED, difference_in_j, least_criterion
 from jaxchoice.moments.verdict import diagnose
@@ -94,7 +98,12 @@ class GMMFit(Fit):
             statistic = float(np.sum((self._found.root @ conditions.total(x)) ** 2))
         if self._method not in EFFICIENT:
             doubt = "the weight matrix is not the efficient one"
-        return HypothesisTest(name, statistic, spare, doubt)
+        p_value = None
+        if self._replicates is not None and len(
+            found := self._replicates.j[np.isfinite(self._replicates.j)]
+        ):
+            p_value = (1 + np.count_nonzero(found >= statistic)) / (1 + len(found))
+        return HypothesisTest(name, statistic, spare, doubt, bootstrap_p=p_value)
 
     def difference_in_j(self, moments: str | int | Sequence[str | int]) -> HypothesisTest:
         """Test some moments, by name or position, given that the others hold."""
@@ -128,6 +137,22 @@ class GMMFit(Fit):
         with np.errstate(all="ignore"):  # a failed fit's moments may be anything
             meat = self._conditions.variance(self._estimates, recipe, self._centered)
             return sandwich(recipe, self._solution.diagnosis, meat)
+
+    def _scores(self) -> Scores:
+        return self._conditions.rows(self._estimates)
+
+    def _influence(self) -> np.ndarray:
+        return -self._solution.diagnosis.bread
+
+    def _refit(self, scheme: Resampling, count: int, studentized: bool) -> Iterator[Replicate]:
+        conditions, x = self._conditions, self._estimates
+        named = np.linalg.solve(conditions.basis.T, self._found.first_root.T).T
+
+        def first_root(replica: Conditions) -> np.ndarray:
+            return replica.unit_root(x) if self._first_step == "2SLS" else named @ replica.basis
+
+        options = self._method, self._centered, self._weighting
+        return refit_each(conditions, x, first_root, *options, scheme, count, studentized)
 
     def _facts(self) -> list[tuple[str, str]]:
         count, spare = len(self._conditions.names), self._conditions.spare

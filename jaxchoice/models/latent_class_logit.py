@@ -20,8 +20,8 @@ from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.engine.persons import lengths_of, person_blocks
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import SpecificationError, require_count
-from jaxchoice.models.discrete_model import Forecast
-from jaxchoice.models.likelihood_model import Maximum
+from jaxchoice.inference.replicates import Replicate
+from jaxchoice.models.likelihood_model import Forecast, Maximum
 from jaxchoice.models.mixed_starts import require_independent
 from jaxchoice.models.personal_model import MANY_STARTS, PersonalModel, per_person, pooled
 from jaxchoice.models.problem import Problem
@@ -152,12 +152,33 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
             self._interchangeable(parameters, likelihood)
             and (order != np.arange(self.classes)).any()
         ):
-            places, traits = np.array(likelihood.places), problem.objective.tables.traits.shape[1]
-            membership = likelihood.membership(theta, np.eye(traits)).T[order]
-            theta[places] = theta[places[order]]
-            theta[len(theta) - membership[1:].size :] = (membership[1:] - membership[0]).ravel()
-            search = search._replace(point=problem.objective(theta[parameters.free]))
+            search = search._replace(
+                point=problem.objective(_reordered(problem, search.point.x, order))
+            )
         return problem, search, reached
+
+    def _relabelled(self, problem: Problem, x: np.ndarray, replicate: Replicate) -> Replicate:
+        """Each class of a replicate takes the label of the fit's class that it is nearest to."""
+        from scipy.optimize import linear_sum_assignment
+
+        parameters, likelihood = problem.parameters, _likelihood(problem)
+        if replicate.x is None or not self._interchangeable(parameters, likelihood):
+            return replicate
+        fitted, new = (
+            parameters.expand(at)[np.array(likelihood.places)] for at in (x, replicate.x)
+        )
+        spread = np.vstack([fitted, new]).std(axis=0)
+        order = linear_sum_assignment(
+            (((fitted[:, None] - new) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=2)
+        )[1]
+        if (order == np.arange(self.classes)).all():
+            return replicate
+        origin = _reordered(problem, np.zeros(len(x)), order)
+        turn = np.column_stack(
+            [_reordered(problem, unit, order) - origin for unit in np.eye(len(x))]
+        )
+        covariance = None if replicate.covariance is None else turn @ replicate.covariance @ turn.T
+        return replicate._replace(x=_reordered(problem, replicate.x, order), covariance=covariance)
 
     def _starting_points(self, problem: Problem) -> Starts:
         """Around the plain logit. Equal classes are a saddle, so the first start differs too."""
@@ -226,6 +247,16 @@ def _likelihood(problem: Problem) -> LatentClasses:
     likelihood = problem.objective.parts[0].likelihood
     assert isinstance(likelihood, LatentClasses)
     return likelihood
+
+
+def _reordered(problem: Problem, x: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The same model with its classes in another order."""
+    likelihood, theta = _likelihood(problem), problem.parameters.expand(x)
+    places, traits = np.array(likelihood.places), problem.objective.tables.traits.shape[1]
+    membership = likelihood.membership(theta, np.eye(traits)).T[order]
+    theta[places] = theta[places[order]]
+    theta[len(theta) - membership[1:].size :] = (membership[1:] - membership[0]).ravel()
+    return theta[problem.parameters.free]
 
 
 def _knowing(problem: Problem, probabilities: np.ndarray) -> Problem:

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data.frame import Frame
+from jaxchoice.errors import EstimationWarning, SpecificationError, listing
 from jaxchoice.inference import covariance, dependence
-from jaxchoice.models.fit import Fit, Solution
+from jaxchoice.inference.hypothesis import HypothesisTest
+from jaxchoice.inference.intervals import require_level
+from jaxchoice.inference.profile import profile_limit
+from jaxchoice.inference.replicates import Replicate
+from jaxchoice.inference.resampling import Resampling
+from jaxchoice.models import validation
+from jaxchoice.models.estimates import Solution
+from jaxchoice.models.fit import Fit
+from jaxchoice.models.hausman import hausman_iia
 from jaxchoice.models.problem import Problem
+from jaxchoice.models.reweighting import refit_each
+from jaxchoice.models.two_stages import TwoStages
 
 
 class LikelihoodFit(Fit):
@@ -28,12 +42,15 @@ class LikelihoodFit(Fit):
     def __init__(
         self, model: Any, problem: Problem, solution: Solution, recipe: dependence.Recipe
     ) -> None:
-        self._problem = problem
+        self._problem, self._stages = problem, None
+        if problem.design.control is not None:
+            self._stages = TwoStages(model, problem, solution.diagnosis.point.x, recipe)
         super().__init__(model, solution, recipe)
         self.loglik: float = self._reported(max(solution.reached))
         self._theta = problem.parameters.expand(self._estimates)
         self._found = [*problem.design.doubts, *problem.design.program.doubts()]
         self._found += model._doubts(problem, self._theta)
+        self._found += self._stages.doubts() if self._stages else []
 
     @property
     def aic(self) -> float:
@@ -49,15 +66,99 @@ class LikelihoodFit(Fit):
         """The same fit with another covariance, without refitting."""
         if cov == "cluster" and cluster is None:
             cluster = self._covariance.recipe.column
-        return self._with(dependence.choose(self._sample, cov, cluster))
+        return self._with(dependence.choose(self._sample, cov, cluster, self._problem.covariances))
+
+    def profile(
+        self, names: str | Sequence[str] | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Profile-likelihood intervals, by default for every parameter.
+
+        Under a robust, clustered or bootstrap covariance, the likelihood ratio is scaled by the
+        ratio of that variance to the Hessian's.
+        """
+        require_level(level)
+        found, table, known = self._solution.diagnosis, self.table(level), list(self._names)
+        wanted = known if names is None else [names] if isinstance(names, str) else list(names)
+        for name in wanted:
+            self._solution.parameters.place(name, "profile")
+            if name not in known or np.count_nonzero(self._turn[i := known.index(name)]) > 1:
+                raise SpecificationError(
+                    f"{name!r} is fixed, or a constant beside a column far from 0. Omit it."
+                )
+            if found.reliable[i]:
+                root = (
+                    NormalDist().inv_cdf((1 + level) / 2)
+                    * table.se[name]
+                    / math.sqrt(found.bread[i, i])
+                )
+                path = found.bread[i] * root / math.sqrt(found.bread[i, i])
+                with jax.enable_x64(True):
+                    limits = [
+                        profile_limit(self._problem.objective, found.point, i, s * path, root)
+                        for s in (-1, 1)
+                    ]
+                table.loc[name, ["lower", "upper"]] = limits
+        return table.loc[wanted]
+
+    def score(
+        self, data: Any, *, weights: Hashable | None = None, frequency: Hashable | None = None
+    ) -> pd.Series:
+        """``nobs``, ``loglik`` and ``mean_loglik`` on other data, and any ``hit_rate``."""
+        with jax.enable_x64(True):
+            options = {"weights": weights, "frequency": frequency}
+            problem = self.model._held_out(self._problem, self._theta, data, options)
+            theta, sample = problem.parameters.values, problem.sample
+            loglik = validation.contributions(self.model._loglik_objective(problem), theta)
+            return pd.Series(
+                validation.score(
+                    sample, sample.total_weights, loglik, self.model._hits(problem, theta)
+                )
+            )
+
+    def cross_validate(self, folds: int = 5, *, seed: int = 0) -> pd.DataFrame:
+        """:meth:`score` on each fold, after a fit to the others. Persons stay whole."""
+        with jax.enable_x64(True):
+            table = validation.cross_validate(self, folds, seed)
+        if "failure" in table:
+            failed = listing(table.failure.dropna().index)
+            message = f"The fit failed without fold {failed}, whose figures are NaN."
+            warnings.warn(message, EstimationWarning, stacklevel=2)
+        return table
+
+    def residuals(self) -> pd.Series:
+        """A control function's first-stage residuals, by the row labels of the fit's long data."""
+        table = self._sample.survey.table
+        if self._stages is None or not isinstance(table, Frame):
+            raise SpecificationError(
+                "Only a fit with a control function, on long data or rows, has residuals."
+            )
+        values = np.full(len(table), np.nan)
+        values[self._stages.control.rows] = self._stages.residuals
+        return pd.Series(values, table.index, name=f"residual[{self._stages.control.name}]")
+
+    def _scores(self) -> dependence.Scores:
+        scores = self._problem.objective.scores(self._solution.diagnosis.point.x)
+        if (stages := self._stages) is None:
+            return scores
+        return ((units, part - stages.pull[:, units]) for units, part in scores)
+
+    def _influence(self) -> np.ndarray:
+        return self._solution.diagnosis.bread
+
+    def _refit(self, scheme: Resampling, count: int, studentized: bool) -> Iterator[Replicate]:
+        if studentized and self._stages:
+            raise SpecificationError(
+                "With a control function, choose another interval than 'studentized'."
+            )
+        return refit_each(self, scheme, scheme.multipliers, count, studentized)
 
     def _compute(self, recipe: dependence.Recipe) -> covariance.Covariance:
-        scores = self._problem.objective.scores(self._solution.diagnosis.point.x)
-        return covariance.of_likelihood(recipe, self._solution.diagnosis, scores)
+        return covariance.of_likelihood(recipe, self._solution.diagnosis, self._scores())
 
     def _facts(self) -> list[tuple[str, str]]:
         return [
             *self.model._facts(self._problem),
+            *([("First stage", f"effective F {self._stages.f:.2f}")] if self._stages else []),
             ("Log-likelihood", f"{self.loglik:,.3f}"),
             ("AIC, BIC", f"{self.aic:,.2f}, {self.bic:,.2f}"),
         ]
@@ -80,9 +181,7 @@ class LikelihoodFit(Fit):
         if self.cov_type != "cluster":
             return None
         robust = dependence.choose(self._sample, "robust", None)
-        return robust.kind, robust.meat(
-            self._problem.objective.scores(self._solution.diagnosis.point.x)
-        )
+        return robust.kind, robust.meat(self._scores())
 
     def _reported(self, value: float) -> float:
         return value * self._sample.weight_scale
@@ -119,6 +218,11 @@ class DiscreteFit(LikelihoodFit):
         """The data of the fit, or new data, with outcomes drawn at the estimates."""
         with jax.enable_x64(True):
             return self.model._simulate(self._problem, self._theta, data, seed)
+
+    def hausman_iia(self, drop: Hashable | Sequence[Hashable]) -> HypothesisTest:
+        """Test that a logit's estimates stay the same without some alternatives."""
+        with jax.enable_x64(True):
+            return hausman_iia(self, drop)
 
     def _yardstick(self) -> tuple[str, np.ndarray] | None:
         return "hessian", self._solution.diagnosis.point.information

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample, select_sample
 from jaxchoice.data.survey import Survey
+from jaxchoice.effects.predict import carry_over
 from jaxchoice.engine.convergence import Search, last_step
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.optimizer import Optimizer
@@ -19,8 +20,9 @@ from jaxchoice.errors import SpecificationError
 from jaxchoice.families.base import Family
 from jaxchoice.inference import dependence
 from jaxchoice.inference.diagnosis import diagnose
+from jaxchoice.inference.replicates import Replicate
 from jaxchoice.inference.utility_checks import check_utility
-from jaxchoice.models.fit import Solution
+from jaxchoice.models.estimates import Solution
 from jaxchoice.models.likelihood_fit import LikelihoodFit
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.search import maximize
@@ -31,6 +33,7 @@ from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Specification
 
 Result = TypeVar("Result", bound=LikelihoodFit)
+Forecast = tuple[Sample, Design, Parameters]  # the parameters hold the values to use
 Maximum = tuple[
     Problem, Search, list[float]
 ]  # as it ended, the best search, and each start's value
@@ -98,7 +101,7 @@ class LikelihoodModel(ABC, Generic[Result]):
             problem = self._prepare(
                 data, weights, frequency, missing, cluster, start, centring=True
             )
-            recipe = dependence.choose(problem.sample, cov, cluster)
+            recipe = dependence.choose(problem.sample, cov, cluster, problem.covariances)
             with problem.objective.progress.shown(progress):
                 fit = self._solve(problem, recipe, options)
         return fit._announced()
@@ -162,6 +165,40 @@ class LikelihoodModel(ABC, Generic[Result]):
     def _loglik_objective(self, problem: Problem) -> Objective:
         return problem.objective
 
+    def _replicate_objective(self, problem: Problem) -> Objective:
+        """For the batched steps of a bootstrap."""
+        return problem.objective
+
+    def _relabelled(self, problem: Problem, x: np.ndarray, replicate: Replicate) -> Replicate:
+        """With any interchangeable parts in the order that they have at ``x``."""
+        return replicate
+
+    def _hits(self, problem: Problem, theta: np.ndarray) -> np.ndarray | None:
+        """For each situation, whether its likeliest outcome happened."""
+        return None
+
+    def _observed(self, data: Any, fitted: Problem, options: dict[str, Any]) -> Sample:
+        """New data with its outcomes, which are numbered as those of a fit."""
+        columns = fitted.design.learned.columns
+        return select_sample(
+            self._new_survey(data, fitted.design), columns, panel=self._panel, **options
+        )
+
+    def _new_survey(self, data: Any, fitted: Design) -> Survey:
+        """New data, with its alternatives or outcomes numbered as those of a fit."""
+        return self._survey(data)
+
+    def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
+        design = fitted.design.learned.design(sample.survey)
+        parameters = carry_over(fitted.parameters, fitted.uncentred(theta), design)
+        check_utility(design, parameters.values)
+        return sample, design, parameters
+
+    def _held_out(
+        self, fitted: Problem, theta: np.ndarray, data: Any, options: dict[str, Any]
+    ) -> Problem:
+        return self._problem(*self._carried(fitted, theta, self._observed(data, fitted, options)))
+
     def _facts(self, problem: Problem) -> list[tuple[str, str]]:
         """Lines for the head of the summary."""
         return []
@@ -187,6 +224,10 @@ class LikelihoodModel(ABC, Generic[Result]):
         specification = self._specification.inspect(survey)
         sample = self._sample(survey, [*specification.columns, *more_columns], **options)
         design = self._design(specification, sample)
+        if (control := design.control) is not None:
+            theta = design.parameters.values.copy()
+            theta[control.span] = control.solve(sample, sample.total_weights)
+            design = replace(design, parameters=design.parameters.holding(theta))
         return sample, design, self._declared(sample, design)
 
     def _prepare(

@@ -21,8 +21,7 @@ from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import SpecificationError, require_count, require_option
 from jaxchoice.models.adaptive_search import maximize_adaptively
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.discrete_model import Forecast
-from jaxchoice.models.likelihood_model import Maximum
+from jaxchoice.models.likelihood_model import Forecast, Maximum
 from jaxchoice.models.mixed_starts import mixed_starts
 from jaxchoice.models.personal_model import MANY_STARTS, PersonalModel, per_person
 from jaxchoice.models.problem import Problem
@@ -34,6 +33,7 @@ from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.tastes import MixedSpecification
 from jaxchoice.spec.utility import Design
 
+_REPLICATE_DRAWS = 256
 _PLAIN_DRAWS = 2048  # where nothing measures how many are needed
 
 
@@ -171,6 +171,12 @@ class MixedLogit(PersonalModel[MixedFit]):
         tables = problem.objective.tables.first(self.draws or _PLAIN_DRAWS)
         return problem.objective.rough(1.0, tables._replace(proposal=None))
 
+    def _replicate_objective(self, problem: Problem) -> Objective:
+        objective = problem.objective
+        if self.sampler != "adaptive" or problem.draws <= _REPLICATE_DRAWS:
+            return objective
+        return objective.rough(1.0, objective.tables.first(_REPLICATE_DRAWS))
+
     def _facts(self, problem: Problem) -> list[tuple[str, str]]:
         kind = {"sobol": "Sobol", "halton": "Halton", "mlhs": "MLHS"}.get(
             self.sampler, self.sampler
@@ -245,29 +251,11 @@ class MixedLogit(PersonalModel[MixedFit]):
             per_person(fitted, "individual", theta), columns=[*names, *(f"sd[{n}]" for n in names)]
         )
 
-    def _correlations(
-        self, problem: Problem
-    ) -> tuple[list[str], Callable[[np.ndarray], np.ndarray]]:
-        """The names of the block's deviations and correlations, and a function that gives them."""
+    def _correlated(self, problem: Problem) -> list[str]:
         entries, tastes = problem.parameters.entries, _mixed(problem).tastes
-        block = [t for t in tastes if entries[t.terms[0][0]].name.startswith("chol[")]
-        names, (rows, columns) = (
-            [entries[t.place].name for t in block],
-            np.tril_indices(len(block), -1),
-        )
-
-        def figures(theta: np.ndarray) -> np.ndarray:
-            factor = np.zeros((len(block), len(block)), theta.dtype)
-            for i, taste in enumerate(block):
-                factor[i, : i + 1] = theta[[place for place, _ in taste.terms[: i + 1]]]
-            covariance = factor @ factor.T
-            deviations = np.sqrt(np.diag(covariance))
-            return np.append(
-                deviations, covariance[rows, columns] / deviations[rows] / deviations[columns]
-            )
-
-        pairs = [f"corr[{names[i]},{names[j]}]" for i, j in zip(rows, columns, strict=True)]
-        return [*(f"sd[{name}]" for name in names), *pairs], figures
+        return [
+            entries[t.place].name for t in tastes if entries[t.terms[0][0]].name.startswith("chol[")
+        ]
 
 
 def _specification(design: Design) -> MixedSpecification:

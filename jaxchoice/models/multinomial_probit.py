@@ -16,7 +16,7 @@ from jaxchoice.engine.simulated_form import SimulatedForm
 from jaxchoice.errors import SpecificationError, quote, require_count, require_option
 from jaxchoice.families.probit import Probit
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.discrete_model import Forecast
+from jaxchoice.models.likelihood_model import Forecast
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.simulated_fit import SimulatedFit
 from jaxchoice.spec.declarations import find_base
@@ -149,9 +149,9 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
             Problem.of_parts(family, sample, design, parameters, [part], tables), draws=self.draws
         )
 
-    def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
+    def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
         """New data may lack the base, so its errors are laid out as those of the fit."""
-        sample, design, parameters = super()._forecast(fitted, theta, data)
+        sample, design, parameters = super()._carried(fitted, theta, sample)
         if self.errors != "independent":
             assert isinstance(fitted.family, Probit)
             cells = np.pad(

@@ -13,13 +13,15 @@ import pandas as pd
 
 from jaxchoice.data.columns import Column, Labels, as_labels, is_missing
 from jaxchoice.data.frame import Frame
-from jaxchoice.data.outcomes import with_outcomes
+from jaxchoice.data.outcomes import as_known, with_outcomes
 from jaxchoice.data.rows import read_rows
-from jaxchoice.data.sample import Sample
+from jaxchoice.data.sample import Sample, select_sample
 from jaxchoice.data.survey import Survey
 from jaxchoice.effects.simulate import draw_order
 from jaxchoice.errors import SpecificationError, quote
-from jaxchoice.models.discrete_model import DiscreteModel, Forecast, Result
+from jaxchoice.models.discrete_model import DiscreteModel, Result
+from jaxchoice.models.likelihood_model import Forecast
+from jaxchoice.models.problem import Problem
 from jaxchoice.spec.declarations import check_params
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse, plain_name, two_sides
 from jaxchoice.spec.terms import Part
@@ -77,6 +79,17 @@ class OutcomeModel(DiscreteModel[Result]):
 
     def _new_survey(self, data: Any, fitted: Design) -> Survey:
         return with_outcomes(read_rows(data), fitted.survey.alternatives or ())
+
+    def _observed(self, data: Any, fitted: Problem, options: dict[str, Any]) -> Sample:
+        survey = self._survey(data)
+        columns = [*self._outcome_columns(survey), *fitted.design.learned.columns]
+        sample = select_sample(survey, columns, panel=False, **options)
+        return replace(sample, survey=self._with_fitted_levels(sample.survey, fitted.design.survey))
+
+    def _with_fitted_levels(self, survey: Survey, fitted: Survey) -> Survey:
+        levels = fitted.alternatives or ()
+        codes = as_known(self._outcome_values(survey), levels, self._outcome)
+        return with_outcomes(survey, levels, codes)
 
     def _blank_survey(self, data: Any, params: Any) -> Survey:
         survey = read_rows(data)

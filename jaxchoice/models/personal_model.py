@@ -18,7 +18,8 @@ from jaxchoice.errors import DataError, listing
 from jaxchoice.families.logit import Logit
 from jaxchoice.inference.dependence import gather
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.discrete_model import Forecast, Result
+from jaxchoice.models.discrete_model import Result
+from jaxchoice.models.likelihood_model import Forecast
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.search import Starts, default_starts, maximize
 from jaxchoice.spec.parameters import Parameters

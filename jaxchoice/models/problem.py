@@ -13,6 +13,7 @@ from jaxchoice.engine.objective import Objective, Part
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.families.base import Family
 from jaxchoice.families.free_form import FreeForm
+from jaxchoice.inference.dependence import LIKELIHOOD_KINDS
 from jaxchoice.inference.simulation_error import SimulationError
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.utility import Design, Utility
@@ -69,6 +70,11 @@ class Problem:
     @property
     def parameters(self) -> Parameters:
         return self.objective.parameters
+
+    @property
+    def covariances(self) -> tuple[str, ...]:
+        """The kinds that are valid. Only a sandwich can allow for a first stage."""
+        return LIKELIHOOD_KINDS if self.design.control is None else ("robust", "cluster")
 
     @property
     def own(self) -> np.ndarray:

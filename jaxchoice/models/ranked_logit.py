@@ -14,8 +14,8 @@ from jaxchoice.effects.simulate import draw_order, with_choices
 from jaxchoice.errors import DataError
 from jaxchoice.families.ranked import Ranked
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.discrete_model import Forecast
 from jaxchoice.models.likelihood_fit import DiscreteFit
+from jaxchoice.models.likelihood_model import Forecast
 from jaxchoice.spec.utility import Design
 
 

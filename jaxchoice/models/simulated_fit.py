@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from jaxchoice.effects.predict import carry_over
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import require_count
-from jaxchoice.inference.intervals import delta_table
 from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.report.summary import Summary
 
@@ -79,13 +79,26 @@ class MixedFit(PersonalFit, SimulatedFit):
 
     def correlations(self) -> pd.DataFrame:
         """The standard deviations and correlations of the correlated normals, with intervals."""
-        parameters, found = self._solution.parameters, self._solution.diagnosis
-        names, figures = self.model._correlations(self._problem)
-        covariance = (
-            self._covariance.matrix if found.converged else self._covariance.matrix * np.nan
-        )
-        table = delta_table(figures, self._theta, parameters.free, covariance, names)
-        return table.mask((table.se == 0).to_numpy()[:, None] & (table.columns != "estimate"))
+        names = self.model._correlated(self._problem)
+
+        def figures(p: Any) -> dict[str, Any]:
+            factor = jnp.array(
+                [
+                    [p[f"chol[{a},{b}]"] if j <= i else 0.0 for j, b in enumerate(names)]
+                    for i, a in enumerate(names)
+                ]
+            )
+            covariance = factor @ factor.T
+            deviations = jnp.sqrt(jnp.diag(covariance))
+            correlations = covariance / deviations / deviations[:, None]
+            found = {f"sd[{name}]": deviations[i] for i, name in enumerate(names)}
+            return found | {
+                f"corr[{a},{b}]": correlations[i, j]
+                for i, a in enumerate(names)
+                for j, b in enumerate(names[:i])
+            }
+
+        return self.derive(figures) if names else self.table()[:0]
 
     def summary(self) -> Summary:
         summary = super().summary()

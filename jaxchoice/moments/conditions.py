@@ -7,9 +7,9 @@ the squared length of ``root @ total``. That keeps least squares from squaring c
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ class Conditions:
     blocks: Blocks
     tables: Any = None
     program: Program | None = None  # the user's moment functions
+    offset: np.ndarray | None = None  # subtracted from each unit's moments, as they are named
     share: float = 1.0
     progress: Progress = field(default_factory=partial(Progress, "criterion", -2.0))
     _memory: dict[str, tuple[Any, Any]] = field(default_factory=dict, init=False)
@@ -50,12 +51,19 @@ class Conditions:
         """Turns the moments as they are computed into the moments as they are named."""
         return np.eye(len(self.names))
 
+    def reweighted(self, sample: Sample) -> Self:
+        return replace(self, sample=sample, blocks=self.blocks.reweighted(sample.total_weights))
+
+    def unit_root(self, x: np.ndarray) -> np.ndarray:
+        """The weights of two-stage least squares."""
+        raise NotImplementedError
+
     def solve(self, root: np.ndarray) -> np.ndarray | None:
         """The minimum of the criterion, if it has a closed form."""
         return None
 
     def total(self, x: np.ndarray) -> np.ndarray:
-        return self._sums(x)[0]
+        return self._sums(x)[0] - self._shift * self._mass
 
     def squares(self, x: np.ndarray) -> np.ndarray:
         """The variance of the total if units were independent. It comes with the total."""
@@ -64,7 +72,12 @@ class Conditions:
     def rows(self, x: np.ndarray) -> Scores:
         for result in self._sweep(self.kernels.rows, self._shared(x)):
             units, values = result.by_unit()
-            yield units, values[: len(self.names)]
+            yield (
+                units,
+                values[: len(self.names)] - self._shift[:, None]
+                if self.offset is not None
+                else values[: len(self.names)],
+            )
 
     def variance(self, x: np.ndarray, recipe: Recipe, centered: bool = False) -> np.ndarray:
         """Of the total."""
@@ -77,8 +90,9 @@ class Conditions:
                 shift = 0.0 if mean is None else mean[:, None]
                 return recipe.meat((units, values - shift) for units, values in self.rows(x))
             _, first, second = self._sums(x)
-            if mean is None:
+            if mean is None and self.offset is None:
                 return second
+            mean = self._shift + (0 if mean is None else mean)
             cross = np.outer(
                 first - mean * (self.sample.total_weights @ self.sample.weights) / 2, mean
             )
@@ -173,6 +187,15 @@ class Conditions:
         return self._remember("sums", x.tobytes(), compute)
 
     @cached_property
+    def _shift(self) -> np.ndarray:
+        offset = self.offset
+        return np.zeros(len(self.names)) if offset is None else np.linalg.solve(self.basis, offset)
+
+    @cached_property
+    def _mass(self) -> float:
+        return self.share * float(self.sample.total_weights.sum())
+
+    @cached_property
     def _sampling(self) -> Any:
         return None if self.sample.weights_column is None else self.sample.weights
 
@@ -190,7 +213,6 @@ class InstrumentedConditions(Conditions):
     """Each residual times each instrument."""
 
     def unit_root(self, x: np.ndarray) -> np.ndarray:
-        """The weights of nonlinear two-stage least squares."""
         residuals, instruments = self._apart(x)
         return self.invert(np.kron(np.eye(len(residuals)), instruments))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -87,6 +87,15 @@ class LinearConditions(Conditions):
                 "other regressors. Add an instrument that is correlated with it."
             )
 
+    def reweighted(self, sample: Sample) -> Self:
+        other = super().reweighted(sample)
+        other.factor = _factor(other.kernels, other.blocks, other.columns)
+        other.check()
+        return other
+
+    def unit_root(self, x: np.ndarray) -> np.ndarray:
+        return np.eye(len(self.names))
+
     def project(self, combination: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Its coordinates along the instruments, and the combination that they leave over."""
         orthonormal, triangle = self._instruments
@@ -118,7 +127,7 @@ class LinearConditions(Conditions):
         return np.linalg.solve(triangle[:-1, :-1], triangle[:-1, -1] - scaled)
 
     def total(self, x: Any) -> np.ndarray:
-        return self._instruments[0].T @ (self.factor @ self.residual(x))
+        return self._instruments[0].T @ (self.factor @ self.residual(x)) - self._shift * self._mass
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         return self._jacobian

@@ -39,6 +39,7 @@ class Estimate:
     minimum: Minimum
     root: np.ndarray  # of the weight matrix
     first_step: np.ndarray
+    first_root: np.ndarray
     notes: tuple[str, ...] = ()
 
 
@@ -65,17 +66,18 @@ def estimate(
     if exact and parameters.on_bound(found.x).any():
         found = _then(found, minimize(conditions, root, found.x, optimizer))
     elif found.unfinished and may_rescale and not exact and method in EFFICIENT:
-        found = minimize(conditions, _balanced(conditions, start), start, optimizer, others)
+        root = _balanced(conditions, start)
+        found = minimize(conditions, root, start, optimizer, others)
         notes.append(
             "The first step scaled the moments to unit variance, as identity weights failed."
         )
-    first = found.x
+    first, first_root = found.x, root
     if method not in EFFICIENT or found.unfinished:
-        return Estimate(found, root, first)
+        return Estimate(found, root, first, first_root)
     if not conditions.spare and not parameters.on_bound(first).any():
         with suppress(IdentificationError):  # these weights are only reported
             root = conditions.efficient_root(first, recipe, centered)
-        return Estimate(found, root, first)
+        return Estimate(found, root, first, first_root)
 
     root = conditions.efficient_root(first, recipe, centered)
     found = _then(found, minimize(conditions, root, first, optimizer, others))
@@ -87,7 +89,7 @@ def estimate(
         )
     if method != "two-step" and not found.unfinished:
         root = conditions.efficient_root(found.x, recipe, centered)
-    return Estimate(found, root, first, tuple(notes))
+    return Estimate(found, root, first, first_root, tuple(notes))
 
 
 def minimize(

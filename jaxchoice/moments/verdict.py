@@ -8,7 +8,13 @@ import numpy as np
 
 from jaxchoice.engine.convergence import CONVERGED, Point, Search, local_model
 from jaxchoice.errors import SpecificationError
-from jaxchoice.inference.diagnosis import Diagnosis, bound_warnings, flat_warning, how_far
+from jaxchoice.inference.diagnosis import (
+    Diagnosis,
+    bound_warnings,
+    flat_warning,
+    how_far,
+    lost_cause,
+)
 from jaxchoice.moments.conditions import Conditions
 from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
 from jaxchoice.spec.patterns import steps_with_parameters
@@ -138,4 +144,10 @@ def diagnose(
         if (unsolved := abs(conditions.total(x)) > NEAR * noise).any():
             name = conditions.names[unsolved.argmax()]
             return Diagnosis.failure(f"no value was found that sets {name!r} to 0", shape)
-    return Diagnosis(not local.lost.any(), local.bread, ~on_bound & ~local.lost, tuple(warnings))
+    return Diagnosis(
+        not local.lost.any(),
+        local.bread,
+        ~on_bound & ~local.lost,
+        tuple(warnings),
+        lost_cause(np.array(parameters.names, object)[local.lost]),
+    )

@@ -47,7 +47,7 @@ class Sobol:
 
     def keys(self, ids: pd.Index, dimensions: int, draws: int, seed: int) -> np.ndarray:
         salts = np.random.default_rng(seed).integers(2**64, size=dimensions, dtype=np.uint64)
-        mixed = pd.util.hash_array((_hash_ids(ids)[:, None] ^ salts).ravel())
+        mixed = pd.util.hash_array((hash_ids(ids)[:, None] ^ salts).ravel())
         return (mixed >> np.uint64(32)).astype(np.uint32).reshape(-1, dimensions)
 
     def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> np.ndarray:
@@ -162,7 +162,7 @@ def _sobol_directions() -> np.ndarray:
     return integers << np.arange(31, 31 - integers.shape[1], -1, dtype=np.uint32)
 
 
-def _hash_ids(ids: pd.Index) -> np.ndarray:
+def hash_ids(ids: pd.Index) -> np.ndarray:
     """Equal for 7 and "7". Only rows of wide data can share an id, and they are told apart."""
     parts = {}
     for level in range(ids.nlevels):

@@ -113,6 +113,12 @@ def _is_python(name: str, context: Collection[str]) -> bool:
     return known or keyword.iskeyword(name) or hasattr(builtins, name)
 
 
+def mentions(term: str, variable: str) -> bool:
+    """Whether a reported term, such as ``age:zone[T.b]``, is made from a variable."""
+    word = rf"(?<![\w.]){re.escape(variable)}(?![\w.])"
+    return term == variable or bool(re.search(word, re.sub(r"\[.*?\]", "", term)))
+
+
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") + "."
 

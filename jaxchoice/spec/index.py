@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,7 +10,7 @@ from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, quote, suggestion
 from jaxchoice.spec.declarations import Labelled, declare
 from jaxchoice.spec.formula import linear_program
-from jaxchoice.spec.formula_text import columns_named
+from jaxchoice.spec.formula_text import columns_named, mentions
 from jaxchoice.spec.terms import Part
 from jaxchoice.spec.utility import Design
 
@@ -53,8 +52,7 @@ class IndexFormula:
             return set(names) if self.nonparallel else set()
         found = set()
         for variable in self.nonparallel:
-            word = re.compile(rf"(?<![\w.]){re.escape(variable)}(?![\w.])")
-            terms = {n for n in names if n == variable or word.search(re.sub(r"\[.*?\]", "", n))}
+            terms = {name for name in names if mentions(name, variable)}
             if not terms:
                 raise SpecificationError(
                     f"nonparallel names {quote(variable)}, which is not in the formula. "

@@ -43,6 +43,10 @@ _GENERAL = (
     "It must be a function of (p, x) written with jax.numpy, where p.name is a parameter and "
 )
 _SITUATION = "x.name has one value per alternative of a single situation"
+_OTHERS = {
+    "mixing function": "It must map one number to one number",
+    "function of the parameters": "It must take p, and return a number, an array or a dict",
+}
 _ROW = "x.name is a column's value in a single row"
 
 
@@ -57,7 +61,7 @@ def explained(function: Callable[..., Any], role: str) -> Iterator[None]:
         advice += [text for phrase, text in _HINTS.items() if phrase in str(error)]
         summary = str(error).strip().partition("\n")[0].rstrip(".")
         general = _GENERAL + (_SITUATION if role in ("utility", "family") else _ROW)
-        general = "It must map one number to one number" if role == "mixing function" else general
+        general = _OTHERS.get(role, general)
         problem = advice[0] if advice else f"raised {type(error).__name__}: {summary}. {general}"
         raise SpecificationError(f"The {role} {problem}.{_line(function, error)}") from error
 

@@ -14,10 +14,11 @@ from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.spec.mistakes import explained, refuse_whole_columns
-from jaxchoice.spec.namespaces import Alternatives, Namespace, ParameterSpace, Situation
+from jaxchoice.spec.namespaces import Alternatives, Namespace, Situation
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.patterns import ends_in_a_mean
 from jaxchoice.spec.program import Program
+from jaxchoice.spec.quantity import space
 from jaxchoice.spec.utility import example
 
 ROLE = "moment function"
@@ -42,8 +43,6 @@ def trace_moments(
     """With ``discrete``, the functions also see the alternatives and their probabilities."""
     one_row, width = isinstance(survey.sets, RowSets), survey.sets.width
     alternatives = Alternatives(survey.alternatives)
-    pairs = list(zip(parameters.labels, parameters.groups, strict=True))
-    per_alternative = {label for label, group in pairs if group.per_alternative}
     used: dict[Hashable, int] = {}
     names: list[str] = []
 
@@ -53,9 +52,7 @@ def trace_moments(
             column = columns[min(used.setdefault(name, len(used)), len(columns) - 1)]
             return column[0] if one_row else column
 
-        values = {name: params[0][place] for name, place in parameters.places.items()}
-        values |= {label: group.read(params[0]) for label, group in pairs}
-        p, x = ParameterSpace(values, per_alternative, alternatives), Namespace(read)
+        p, x = space(params[0], parameters, alternatives), Namespace(read)
         if more:
             known = {"probability": more[1], "is_chosen": more[2]}
             x = Situation(read, more[0], jnp.arange(width), alternatives, **known)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -59,7 +59,7 @@ class ParameterSpace(Namespace):
     """The parameters. A ``PerAlternative`` one has a value for each alternative."""
 
     def __init__(
-        self, values: dict[str, jax.Array], per_alternative: set[str], alternatives: Alternatives
+        self, values: Mapping[str, jax.Array], per_alternative: set[str], alternatives: Alternatives
     ) -> None:
         def read(name: str) -> jax.Array:
             if name not in values:

@@ -136,6 +136,10 @@ class Parameters:
         values[self.free] = estimates
         return values
 
+    def holding(self, theta: np.ndarray) -> Parameters:
+        pairs = zip(self.entries, theta.tolist(), strict=True)
+        return replace(self, entries=tuple(entry._replace(value=value) for entry, value in pairs))
+
     def vector(self, params: Any) -> jax.Array:
         """The estimated entries, from a vector in their order or from values by name."""
         if isinstance(params, Mapping | pd.Series) and set(params.keys()) == set(self.names):

@@ -109,6 +109,7 @@ class Design:
     shiftable: Mapping[int, int] = field(default_factory=dict)
     # Columns of the chooser's traits, by what they are for.
     traits: Mapping[Any, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    control: Any = None  # the first stage of a control function
     family: Any = None  # of a fit, where new data cannot tell it
     extra_columns: Sequence[np.ndarray] = ()  # carried along, for moment conditions to read
 

@@ -67,3 +67,10 @@ def test_mixed_on_the_very_draws_of_mlogit(name):
     fit = mixed(case, sampler="halton", draws=100).fit(case.choice_data())
     case.check("halton_100", fit.loglik, case.expected["halton_100"]["loglik"])
     case.check("halton_100", fit.params, case.expected["halton_100"]["params"])
+
+
+def test_hausman_mcfadden():
+    case = Case("travel_mode_logit")
+    test = jc.ConditionalLogit(case.utility, base="car").fit(case.choice_data()).hausman_iia("air")
+    for key in ("statistic", "df", "p_value"):
+        case.check("hausman_mcfadden", getattr(test, key), case.expected["hausman_mcfadden"][key])

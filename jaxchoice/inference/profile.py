@@ -1,0 +1,49 @@
+"""Profile-likelihood intervals."""
+
+import numpy as np
+
+from jaxchoice.engine.convergence import Point, local_model
+from jaxchoice.engine.newton import newton
+from jaxchoice.engine.objective import Objective
+
+
+def profile_limit(
+    objective: Objective, top: Point, place: int, path: np.ndarray, root: float
+) -> float:
+    """Where the root of twice the fall in log-likelihood reaches ``root``, the rest refitted.
+
+    ``path`` is a first guess of the move there. The limit is a bound, or infinite, if the
+    log-likelihood never falls so far, and NaN if a search fails.
+    """
+    lower, upper = (bound.copy() for bound in objective.parameters.bounds)
+    edge = upper[place] if path[place] > 0 else lower[place]
+    furthest = (edge - top.x[place]) / path[place]
+    inner, outer, x, distance = 0.0, np.inf, top.x, min(1.0, furthest)
+    for _ in range(60):
+        lower[place] = upper[place] = (
+            edge if distance == furthest else top.x[place] + distance * path[place]
+        )
+        guesses = (np.clip(guess, lower, upper) for guess in (x + (distance - inner) * path, x))
+        point = max(map(objective, guesses), key=lambda p: p.value if p.finite else -np.inf)
+        reached, slope = np.inf, 0.0
+        if point.finite:
+            point = newton(objective, point, (lower, upper), 100).point
+            if local_model(point, (lower, upper)).decrement > 1e-4:
+                return np.nan
+            reached = np.sqrt(max(2 * (top.value - point.value), 1e-300))
+            slope = -point.gradient[place] * path[place] / reached
+        if abs(reached - root) < 1e-6 or outer - inner < 1e-9:
+            return float(lower[place])
+        if reached > root:
+            outer = distance
+        elif distance == furthest or distance > 1e4:
+            return float(edge)
+        else:
+            inner, x = distance, point.x
+        guess = distance + (root - reached) / slope if slope > 0 else np.inf
+        limit = min(outer, 4 * distance)
+        distance = min(
+            furthest,
+            guess if inner < guess < limit else (inner + outer) / 2 if outer < np.inf else limit,
+        )
+    return np.nan

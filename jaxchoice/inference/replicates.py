@@ -1,0 +1,113 @@
+"""What a bootstrap found, and the intervals that follow from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxchoice.errors import counted
+
+INTERVALS = ("percentile", "basic", "bca", "studentized", "normal")
+MANY_FAILURES = 0.025  # as a share: enough to be a whole tail of a 95% interval
+
+
+class Replicate(NamedTuple):
+    x: np.ndarray | None
+    cause: str | None = None  # of its failure
+    covariance: np.ndarray | None = None
+    j: float = np.nan
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """All in terms of the reported parameters."""
+
+    values: np.ndarray  # (replicates, parameters); NaN for those that failed
+    causes: dict[int, str]
+    description: str
+    interval: str
+    analytic: np.ndarray  # the fit's covariance before the bootstrap
+    influence: np.ndarray  # (parameters, groups): how one case of each group moves the estimates
+    sizes: np.ndarray  # the cases in each group
+    covariances: np.ndarray | None  # of each replicate, for studentized intervals
+    j: np.ndarray
+    scale: float | None = None  # for survey weights: of the sum of squares about the estimates
+
+    @cached_property
+    def succeeded(self) -> np.ndarray:
+        return ~np.isnan(self.values).any(axis=1)
+
+    def covariance(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Of any figures, from their values in the replicates that succeeded."""
+        if len(values) < 2 or (self.scale is not None and self.causes):
+            return np.full((len(estimates),) * 2, np.nan)
+        if self.scale is None:
+            return np.atleast_2d(np.cov(values, rowvar=False))
+        return self.scale * (values - estimates).T @ (values - estimates)
+
+    def limits(
+        self,
+        estimates: np.ndarray,
+        slopes: np.ndarray,
+        values: np.ndarray,
+        own_slopes: np.ndarray | None,
+        level: float,
+    ) -> np.ndarray:
+        """Shape (2, figures). ``own_slopes`` are those at each replicate."""
+        tails = np.array([1 - level, 1 + level])[:, None].repeat(len(estimates), axis=1) / 2
+        if len(values) < 2:
+            return tails * np.nan
+        if self.interval == "bca":
+            tails = self._corrected(tails, estimates, slopes, values)
+        if self.interval in ("percentile", "bca"):
+            return _quantiles(values, tails)
+        if self.interval == "basic":
+            return 2 * estimates - _quantiles(values, tails[::-1])
+        assert self.covariances is not None and own_slopes is not None
+        own = np.sum(own_slopes @ self.covariances[self.succeeded] * own_slopes, axis=2)
+        errors = np.sqrt(np.sum(slopes @ self.analytic * slopes, axis=1))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return estimates - errors * _quantiles((values - estimates) / np.sqrt(own), tails[::-1])
+
+    def describe_failures(self) -> str:
+        causes = Counter(self.causes.values()).most_common()
+        listed = "; ".join(f"{count:,} from {cause}" for cause, count in causes[:4])
+        listed += f"; and {counted(len(causes) - 4, 'other cause')}" * (len(causes) > 4)
+        return f"{len(self.causes):,} of {counted(len(self.values), 'replicate')} failed: {listed}."
+
+    def warnings(self) -> tuple[str, ...]:
+        if self.scale is not None and self.causes:
+            return (
+                f"{self.describe_failures()} A survey's variance needs them all, so it is NaN.",
+            )
+        if len(self.causes) <= MANY_FAILURES * len(self.values):
+            return ()
+        return (
+            f"{self.describe_failures()} The rest are not a fair sample, so the intervals may be "
+            "too narrow. Simplify the model, or pass method='bayesian', which drops no case.",
+        )
+
+    def _corrected(
+        self, tails: np.ndarray, estimates: np.ndarray, slopes: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        """Efron's correction for bias and skew, with the skew from the influence function."""
+        from scipy.special import ndtr, ndtri
+
+        below = (np.mean(values < estimates, axis=0) + np.mean(values <= estimates, axis=0)) / 2
+        bias = ndtri(np.clip(below, 0.5 / len(values), 1 - 0.5 / len(values)))
+        moves = slopes @ self.influence
+        moves -= np.average(moves, 1, self.sizes)[:, None]
+        spread = (moves**2 @ self.sizes) ** 1.5
+        acceleration = moves**3 @ self.sizes / (6 * np.where(spread > 0, spread, 1))
+        shifted = bias + ndtri(tails)
+        return ndtr(bias + shifted / (1 - acceleration * shifted))
+
+
+def _quantiles(values: np.ndarray, tails: np.ndarray) -> np.ndarray:
+    """At places p (B + 1), which keeps the coverage right for any number B of replicates."""
+    pairs = zip(values.T, np.nan_to_num(tails.T), strict=True)
+    return np.array([np.quantile(line, at, method="weibull") for line, at in pairs]).T

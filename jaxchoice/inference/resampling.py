@@ -1,0 +1,165 @@
+"""Which units are drawn together, and the weights that each replicate gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxchoice.data.columns import as_labels
+from jaxchoice.data.sample import Sample
+from jaxchoice.errors import DataError, SpecificationError, counted, listing, quote, require_count
+from jaxchoice.inference.dependence import Recipe, Scores, choose
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """A replicate is a multiplier for each unit's weight. It depends on its number and the seed."""
+
+    recipe: Recipe  # its clusters are the groups that are drawn, if the units are not
+    noun: str
+    seed: int
+    bayesian: bool = False
+    strata: np.ndarray | None = None  # of each group
+    supplied: np.ndarray | None = None  # (replicates, units)
+
+    @classmethod
+    def choose(cls, recipe: Recipe, seed: int, block: int | None = None) -> Resampling:
+        """Clusters, else persons, else units; or blocks of time after a HAC fit."""
+        sample, seed = recipe.sample, require_count("seed", seed, least=0)
+        if recipe.window is not None:
+            length = recipe.window.lags + 1 if block is None else require_count("block", block)
+            groups = np.unique(recipe.window.places // length, return_inverse=True)[1]
+            if groups.max() < 1:
+                raise SpecificationError(
+                    f"Blocks of {length:,} periods leave only one. Lower block=."
+                )
+            blocks = Recipe("cluster", sample, int(groups.max()) + 1, "blocks of time", groups)
+            return cls(blocks, f"{length}-period block", seed)
+        if block is not None:
+            raise SpecificationError("block= is for a fit with cov='hac'. Leave it out.")
+        if recipe.kind != "cluster":
+            recipe = choose(sample, "robust" if sample.survey.persons is None else "cluster", None)
+        person = recipe.column is not None and recipe.column == sample.survey.person_column
+        return cls(
+            recipe,
+            "person" if person else "cluster" if recipe.kind == "cluster" else sample.unit,
+            seed,
+        )
+
+    def within(self, column: Hashable) -> Resampling:
+        strata = as_labels(self.recipe.sample.clusters(column)).codes
+        by_group = np.zeros(len(self.sizes), strata.dtype)
+        by_group[self.groups] = strata
+        if (by_group[self.groups] != strata).any():
+            raise DataError(
+                f"Column {quote(column)} varies within a {self.noun}. Each must lie in one stratum."
+            )
+        if (
+            single := np.count_nonzero(np.bincount(by_group, self.sizes) == 1)
+        ) and not self.bayesian:
+            raise DataError(
+                f"Column {quote(column)} has {single:,} strata of a single {self.noun}, which "
+                "would never vary. Merge them with similar strata."
+            )
+        return replace(self, strata=by_group)
+
+    def from_columns(self, columns: Sequence[Hashable]) -> Resampling:
+        """Survey replicate weights, which stand in place of the sampling weights."""
+        sample = self.recipe.sample
+        if isinstance(columns, str) or len(columns) < 2:
+            raise SpecificationError(
+                f"replicate_weights must list two or more columns, not {columns!r}."
+            )
+        weights = np.array([sample.other_weights(name) for name in columns])
+        if (empty := ~weights.any(axis=1)).any():
+            raise DataError(
+                f"The replicate weights {listing(np.array(columns)[empty])} are all 0. Remove them."
+            )
+        multipliers = weights / sample.weights
+        return replace(
+            self, supplied=multipliers / np.average(multipliers, 1, sample.total_weights)[:, None]
+        )
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        clusters = self.recipe.clusters
+        return np.arange(len(self.recipe.sample.frequency)) if clusters is None else clusters
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many independent cases each group stands for."""
+        independent = self.recipe.clusters is None
+        return self.recipe.sample.frequency if independent else np.ones(self.recipe.count)
+
+    @property
+    def description(self) -> str:
+        if self.supplied is not None:
+            return "survey replicate weights"
+        how = "Bayesian weights on" if self.bayesian else "resampling"
+        within = "" if self.strata is None else " within strata"
+        return f"{how} {counted(round(self.sizes.sum()), self.noun)}{within}"
+
+    def multipliers(self, number: int) -> np.ndarray:
+        if self.supplied is not None:
+            return self.supplied[number]
+        generator, counts = np.random.default_rng([self.seed, number]), np.empty(len(self.sizes))
+        for members, sizes, single in self._strata:
+            if self.bayesian:
+                shares = generator.gamma(sizes)
+                counts[members] = shares * sizes.sum() / shares.sum()
+            elif single:
+                counts[members] = np.bincount(
+                    generator.integers(len(sizes), size=len(sizes)), minlength=len(sizes)
+                )
+            else:
+                counts[members] = generator.multinomial(round(sizes.sum()), sizes / sizes.sum())
+        counts /= self.sizes
+        return counts if self.recipe.clusters is None else counts[self.groups]
+
+    def replica(self, multipliers: np.ndarray, like: Recipe | None = None) -> Recipe:
+        """The covariance recipe of a replicate, in which a cluster drawn twice is two clusters."""
+        sample, recipe = self.recipe.sample, self.recipe if like is None or like.sandwich else like
+        if self.supplied is not None:
+            return replace(
+                recipe, sample=_plain(sample, sample.frequency, sample.weights * multipliers)
+            )
+        copies = None
+        if recipe.clusters is not None:
+            copies = np.zeros(recipe.count)
+            copies[self.groups] = multipliers
+        return replace(
+            recipe,
+            sample=_plain(sample, sample.frequency * multipliers, sample.weights),
+            copies=copies,
+        )
+
+    def by_group(self, scores: Scores) -> np.ndarray:
+        """The weighted sum of each group's scores, for one of its cases: (lines, groups)."""
+        weights, sums = self.recipe.sample.total_weights, np.zeros(1)
+        for units, part in scores:
+            lines = [
+                np.bincount(self.groups[units], line, len(self.sizes))
+                for line in part * weights[units]
+            ]
+            sums = sums + np.array(lines)
+        return sums / self.sizes
+
+    @cached_property
+    def _strata(self) -> list[tuple[np.ndarray | slice, np.ndarray, bool]]:
+        parts: list[np.ndarray | slice] = [slice(None)]
+        if self.strata is not None:
+            order = np.argsort(self.strata, kind="stable")
+            parts = list(np.split(order, np.cumsum(np.bincount(self.strata))[:-1]))
+        return [(part, self.sizes[part], bool((self.sizes[part] == 1).all())) for part in parts]
+
+
+def _plain(sample: Sample, frequency: np.ndarray, weights: np.ndarray) -> Sample:
+    column = (
+        "replicate"
+        if sample.weights_column is None and weights is not sample.weights
+        else sample.weights_column
+    )
+    return replace(sample, frequency=frequency, weights=weights, weights_column=column)

@@ -1,0 +1,148 @@
+"""From a fit and a scheme of resampling to its replicates."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.engine.progress import Progress
+from jaxchoice.errors import (
+    DataError,
+    EstimationWarning,
+    IdentificationError,
+    SpecificationError,
+    require_count,
+    require_option,
+)
+from jaxchoice.inference.replicates import INTERVALS, Replicate, Replicates
+from jaxchoice.inference.resampling import Resampling
+
+MAX_REPLICATES = 10**6
+
+
+def run(
+    fit: Any,
+    count: int | None,
+    seed: int,
+    method: str,
+    interval: str | None,
+    strata: Hashable | None,
+    block: int | None,
+    columns: Sequence[Hashable] | None,
+    scale: float | None,
+    progress: bool | None,
+) -> Replicates:
+    require_option("method", method, ("resample", "bayesian", "parametric"))
+    interval = ("percentile" if columns is None else "normal") if interval is None else interval
+    require_option("interval", interval, INTERVALS)
+    if not fit.converged:
+        raise SpecificationError(
+            "This fit failed, so there is nothing to bootstrap. See its warnings."
+        )
+    scheme = replace(
+        Resampling.choose(fit._covariance.recipe, seed, block), bayesian=method == "bayesian"
+    )
+    if columns is not None:
+        if method != "resample" or interval != "normal" or strata is not None or block is not None:
+            raise SpecificationError(
+                "Survey replicate weights already hold the design, and give normal intervals. "
+                "Leave out method, interval, strata and block."
+            )
+        scheme, scale = scheme.from_columns(columns), 1 / len(columns) if scale is None else scale
+        if count not in (None, len(columns)) or not (isinstance(scale, Real) and float(scale) > 0):
+            raise SpecificationError(
+                "With replicate_weights, leave out replicates, and give a positive scale."
+            )
+        count = len(columns)
+    elif scale is not None:
+        raise SpecificationError("scale= goes with replicate_weights. Leave it out.")
+    if (
+        count := require_count("replicates", 999 if count is None else count, least=2)
+    ) > MAX_REPLICATES:
+        raise SpecificationError(f"replicates can be at most {MAX_REPLICATES:,}, not {count:,}.")
+    if strata is not None:
+        if method == "parametric":
+            raise SpecificationError(
+                "A parametric bootstrap keeps every case, so leave out strata."
+            )
+        scheme = scheme.within(strata)
+
+    studentized, bar = interval == "studentized", Progress()
+    if method == "parametric":
+        stream, description = _parametric(fit, count, seed), "outcomes drawn from the fit"
+    else:
+        stream, description = (
+            _reported(fit, fit._refit(scheme, count, studentized)),
+            scheme.description,
+        )
+    with bar.shown(progress, "Bootstrap"):
+        found = list(bar.track(stream, count))
+
+    size, turn = len(fit.params), fit._turn
+    blank = np.full(size, np.nan)
+    return Replicates(
+        values=np.array([blank if r.x is None else r.x for r in found]),
+        causes={i: r.cause for i, r in enumerate(found) if r.cause},
+        description=description,
+        interval=interval,
+        analytic=turn @ fit._covariance.matrix @ turn.T,
+        influence=turn @ fit._influence() @ scheme.by_group(fit._scores()),
+        sizes=scheme.sizes,
+        covariances=np.array([np.diag(blank) if r.x is None else r.covariance for r in found])
+        if studentized
+        else None,
+        j=np.array([r.j for r in found]),
+        scale=scale,
+    )
+
+
+def _reported(fit: Any, stream: Iterator[Replicate]) -> Iterator[Replicate]:
+    if (turn := fit._solution.turn) is None:
+        yield from stream
+    for r in stream:
+        yield (
+            r
+            if r.x is None
+            else r._replace(
+                x=turn @ r.x,
+                covariance=None if r.covariance is None else turn @ r.covariance @ turn.T,
+            )
+        )
+
+
+def _parametric(fit: Any, count: int, seed: int) -> Iterator[Replicate]:
+    """New outcomes are not weights, so each replicate is a fit of its own."""
+    sample, recipe = fit._sample, fit._covariance.recipe
+    if (
+        not hasattr(fit, "simulate")
+        or sample.frequency_column is not None
+        or fit._problem.design.control
+    ):
+        raise SpecificationError(
+            "A parametric bootstrap needs a model of discrete outcomes, without frequency weights "
+            "or a control function. Use the default method."
+        )
+    options = {"cov": recipe.kind, "cluster": recipe.column, "weights": sample.weights_column}
+    for number in range(count):
+        data = fit.simulate(seed=int(np.random.default_rng([seed, number]).integers(2**62)))
+        try:
+            with warnings.catch_warnings(action="ignore", category=EstimationWarning):
+                other = fit.model.fit(data, start=fit, starts=1, progress=False, **options)
+        except (DataError, IdentificationError, SpecificationError):
+            other = None
+        if other is None or list(other.params.index) != list(fit.params.index):
+            yield Replicate(None, "an outcome that vanished")
+        elif not other.converged:
+            yield Replicate(None, other._solution.diagnosis.cause)
+        else:
+            replicate = Replicate(
+                other.params.to_numpy(),
+                None,
+                other._turn @ other._covariance.matrix @ other._turn.T,
+            )
+            yield fit.model._relabelled(fit._problem, fit._estimates, replicate)

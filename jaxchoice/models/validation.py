@@ -1,0 +1,66 @@
+"""How well a fit does on cases that it has not seen."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.engine.objective import Objective
+from jaxchoice.engine.reducer import Result, sweep
+from jaxchoice.errors import SpecificationError, counted, require_count
+from jaxchoice.inference.dependence import gather
+from jaxchoice.inference.resampling import Resampling
+from jaxchoice.models.reweighting import refit_each
+
+
+def contributions(objective: Objective, theta: np.ndarray) -> np.ndarray:
+    """Each unit's log-likelihood."""
+    results = (
+        result
+        for likelihood, _, blocks in objective.parts
+        for result in sweep(likelihood.each, blocks, (theta, likelihood.trim(objective.tables)))
+    )
+    return gather(
+        map(Result.by_unit, results),
+        sum(int(np.sum(part.layout.units >= 0)) for part in objective.parts),
+    )[0]
+
+
+def score(
+    sample: Sample, weights: np.ndarray, loglik: np.ndarray, hits: np.ndarray | None
+) -> dict[str, float]:
+    """``weights`` and ``loglik`` are by unit, and ``hits`` by situation."""
+    cases = sample.by_situation(weights)
+    figures = {
+        "nobs": sample.by_situation(sample.frequency * (weights > 0)).sum(),
+        "loglik": loglik[weights > 0] @ weights[weights > 0] * sample.weight_scale,
+    }
+    figures["mean_loglik"] = figures["loglik"] / (cases.sum() * sample.weight_scale)
+    return figures if hits is None else figures | {"hit_rate": np.average(hits, weights=cases)}
+
+
+def cross_validate(fit: Any, folds: int, seed: int) -> pd.DataFrame:
+    problem, scheme = fit._problem, Resampling.choose(fit._covariance.recipe, seed)
+    sample, groups = problem.sample, len(scheme.sizes)
+    if not fit.converged or require_count("folds", folds, least=2) > groups:
+        raise SpecificationError(
+            f"Cross-validation needs a fit that converged, and no more folds than its "
+            f"{counted(groups, scheme.noun)}."
+        )
+    fold = (np.random.default_rng(seed).permutation(groups) % folds)[scheme.groups]
+    lines: list[dict[str, Any]] = []
+    for number, replicate in enumerate(
+        refit_each(fit, scheme, lambda k: (fold != k) * folds / (folds - 1), folds)
+    ):
+        if replicate.x is None:
+            lines.append({"failure": replicate.cause})
+            continue
+        theta, weights = problem.parameters.expand(replicate.x), sample.total_weights
+        if (control := problem.design.control) is not None:
+            theta[control.span] = control.solve(sample, weights * (fold != number))
+        loglik, hits = contributions(problem.objective, theta), fit.model._hits(problem, theta)
+        lines.append(score(sample, weights * (fold == number), loglik, hits))
+    return pd.DataFrame(lines).rename_axis("fold")
