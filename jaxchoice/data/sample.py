@@ -81,8 +81,13 @@ class Sample:
         """Named values for each row of the table, as one line for each unit."""
         lines = []
         for name, values in columns:
-            values = np.asarray(_per_situation(self.survey, name, values), float)
-            lines.append(_per_person(self.survey, values, name) if self.by_person else values)
+            try:
+                values = np.asarray(_per_situation(self.survey, name, values), float)
+                lines.append(_per_person(self.survey, values, name) if self.by_person else values)
+            except DataError as error:
+                raise DataError(
+                    f"by= and membership= take traits of the chooser. {error}"
+                ) from None
         return np.column_stack([np.empty((len(self.ids), 0)), *lines])
 
     def column(self, name: Hashable) -> Column:

@@ -72,7 +72,7 @@ class ChoiceSets:
     def alternative_codes(self) -> np.ndarray:
         if self.codes is not None:
             return self.codes
-        return np.broadcast_to(np.arange(self.width), self.rows.shape)
+        return np.broadcast_to(np.arange(self.width), (len(self), self.width))
 
     def take(self, situations: np.ndarray) -> ChoiceSets:
         codes, marks = (None if a is None else a[situations] for a in (self.codes, self.marks))

@@ -79,12 +79,19 @@ def how_far(search: Search, where: str, distance: float, steepest: str) -> str:
 
 def bound_warnings(parameters: Parameters, x: np.ndarray, on_bound: np.ndarray) -> list[str]:
     names, deviations = parameters.names, parameters.deviations
-    return [
-        f"{quote(names[i])} is at its bound ({x[i]:.3g}), where the usual z-test does not hold. It "
-        "has no standard error, and the others treat it as fixed."
-        + (" The data shows no variation in it, or the draws are too few." if deviations[i] else "")
-        for i in np.flatnonzero(on_bound)
-    ]
+    found = []
+    for i in np.flatnonzero(on_bound):
+        where, meaning = f"at its bound ({x[i]:.3g})", ""
+        if deviations[i]:
+            where = "at its bound of 0" + f", or too near it to tell ({x[i]:.3g})" * bool(x[i] > 0)
+            meaning = " The data shows no variation in it, or the draws are too few."
+        if names[i].startswith("chol["):
+            meaning = " The covariance is singular: a variance is 0, or a correlation is perfect."
+        found.append(
+            f"{quote(names[i])} is {where}, where the usual z-test does not hold. It has no "
+            f"standard error, and the others treat it as fixed.{meaning}"
+        )
+    return found
 
 
 def lost_cause(names: np.ndarray, separated: bool = False) -> str | None:

@@ -86,10 +86,12 @@ def examine(
         if (ratios > 0.1).all():
             break
     good = good @ turn
-    if (deviations := objective.parameters.deviations).any() and len(weights) > 10 * len(values):
+    parameters = objective.parameters
+    spreads = parameters.free >= sum(group.size for group in parameters.groups)
+    if objective.parts[0].likelihood.simulates and len(weights) > 10 * len(values):
         # Simulation noise alone bends a flat ridge, so stepping along it would prove nothing.
         lengths = (good * point.scale[:, None]) ** 2
-        noise = (ratios < _SIMULATED_QUIET) & (lengths[deviations].sum(0) > 0.05 * lengths.sum(0))
+        noise = (ratios < _SIMULATED_QUIET) & (lengths[spreads].sum(0) > 0.05 * lengths.sum(0))
         bad, good, ratios = np.hstack([bad, good[:, noise]]), good[:, ~noise], ratios[~noise]
     quiet = ratios < _QUIET
     if quiet.any() and not _falls_as_expected(objective, point, good[:, quiet]):

@@ -19,7 +19,7 @@ _ERRORS = 0.025  # between the two sets of draws, as a share of a standard error
 
 class Evaluation(NamedTuple):
     point: Point
-    loglik: np.ndarray  # of each person
+    loglik: np.ndarray | None  # of each person, if known
     scores: np.ndarray  # (parameters, persons)
 
 
@@ -28,11 +28,18 @@ class SimulationError(NamedTuple):
 
     estimates: float  # the worst, in standard errors
     loglik: float
+    errors: float  # the worst share by which the two sets' standard errors differ
     excess: float  # over what is allowed: at most 1 when the draws are enough
 
     def describe(self) -> str:
         worst = f"{self.estimates:.2g} standard errors in the worst estimate"
-        return f"{worst}, {self.loglik:.2g} in the log-likelihood"
+        loglik = f", {self.loglik:.2g} in the log-likelihood" if self.loglik else ""
+        return f"{worst}{loglik}, {self.errors:.1%} in the worst standard error"
+
+    @property
+    def large(self) -> bool:
+        """Too large to pass unsaid, even if the user chose the draws."""
+        return self.estimates >= 0.25
 
 
 def measure(
@@ -40,20 +47,25 @@ def measure(
 ) -> SimulationError:
     """The two may be at slightly different parameters."""
     if not second.point.finite:
-        return SimulationError(np.inf, np.inf, np.inf)
+        return SimulationError(np.inf, np.inf, np.inf, np.inf)
     inverse, other = (
         _inverse(e.point.information[np.ix_(inside, inside)]) for e in (first, second)
     )
     errors = np.sqrt(np.diag(inverse))
-    gaps, moves = first.loglik - second.loglik, inverse @ (first.scores - second.scores)[inside]
-    gaps -= (first.point.x - second.point.x) @ (first.scores + second.scores) / 2
+    gaps, moves = np.zeros(len(weights)), inverse @ (first.scores - second.scores)[inside]
+    if first.loglik is not None and second.loglik is not None:
+        moved = (first.point.x - second.point.x) @ (first.scores + second.scores) / 2
+        gaps = first.loglik - second.loglik - moved
     variance, bias = moves**2 @ weights**2 / 2, moves @ (weights * gaps) / 2
     estimates = float((np.sqrt(variance + bias**2) / errors).max(initial=0))
     loglik = float(np.hypot(np.linalg.norm(weights * gaps) / np.sqrt(2), weights @ gaps**2 / 4))
     change = abs(np.sqrt(np.diag(other)) / errors - 1).max(initial=0)
     allowed = _LOGLIK * np.sqrt(max(1, weights @ weights / _PERSONS))
     return SimulationError(
-        estimates, loglik, max(estimates / _ESTIMATES, loglik / allowed, change / _ERRORS)
+        estimates,
+        loglik,
+        float(change),
+        max(estimates / _ESTIMATES, loglik / allowed, change / _ERRORS),
     )
 
 

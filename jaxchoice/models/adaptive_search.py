@@ -55,6 +55,7 @@ def maximize_adaptively(
     x, spent, proposal = rough.point.x, rough.iterations, settled[rough.point.x.tobytes()]
     parameters, most = problem.parameters, problem.objective.tables.used
     count, rounds = most if fixed else min(_LEAST, most), 0
+    before = count, np.inf
     while True:
         objective = _with(problem.objective, count, proposal)
         twin = _rekeyed(objective, next(fresh_keys))
@@ -74,7 +75,10 @@ def maximize_adaptively(
             )
         inside = ~parameters.on_bound(x) & ~parameters.near_zero(x, first.point.scale)
         error = measure(first, second, problem.sample.total_weights, inside)
-        if error.excess > 1 and count < most:
+        # More draws cannot rescue a sign that is wrong, or a parameter that is not identified.
+        hopeful = not problem.doubts and (count < 4 * before[0] or error.excess < 0.7 * before[1])
+        if error.excess > 1 and count < most and hopeful:
+            before = count, error.excess
             count = min(most, count * power_of_two(np.clip(error.excess ** (1 / _RATE), 2, 8)))
         else:
             search = optimizer.climb(

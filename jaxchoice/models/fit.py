@@ -57,7 +57,7 @@ class Fit(Estimates, ABC):
     @property
     def warnings(self) -> list[str]:
         """Every doubt about this fit."""
-        found = [*self._solution.diagnosis.warnings, *self._covariance.warnings, *self._doubts()]
+        found = [*self._doubts(), *self._solution.diagnosis.warnings, *self._covariance.warnings]
         found += self._replicates.warnings() if self._replicates else ()
         reached = self._solution.reached
         # Where many starts are the default, several optima are to be expected.

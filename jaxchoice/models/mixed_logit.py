@@ -16,16 +16,16 @@ from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.mixture import Mixture
 from jaxchoice.engine.objective import Objective
-from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.engine.optimizer import SAME_OPTIMUM, Optimizer
 from jaxchoice.engine.reducer import warm_up_share
 from jaxchoice.errors import SpecificationError, require_count, require_option
 from jaxchoice.models.adaptive_search import maximize_adaptively
 from jaxchoice.models.choice_model import ChoiceModel
 from jaxchoice.models.likelihood_model import Forecast, Maximum
-from jaxchoice.models.mixed_starts import mixed_starts
+from jaxchoice.models.mixed_starts import mirrored, mixed_starts
 from jaxchoice.models.personal_model import MANY_STARTS, PersonalModel, per_person
 from jaxchoice.models.problem import Problem
-from jaxchoice.models.search import maximize
+from jaxchoice.models.search import Starts, maximize
 from jaxchoice.models.simulated_fit import MixedFit
 from jaxchoice.spec.draws import SAMPLERS, Sobol, require_draws
 from jaxchoice.spec.mixing import MixedUtility
@@ -152,6 +152,20 @@ class MixedLogit(PersonalModel[MixedFit]):
     def _maximize(self, problem: Problem, optimizer: Optimizer) -> Maximum:
         starts, doubts = mixed_starts(problem, _mixed(problem))
         problem = replace(problem, doubts=doubts)
+        best = self._search(problem, optimizer, starts)
+        for _ in _mixed(problem).tastes:
+            if (mirror := mirrored(problem, _mixed(problem), best[1].point, starts.steps)) is None:
+                break
+            ended, search, _ = self._search(
+                problem, replace(optimizer, starts=1), starts._replace(first=mirror)
+            )
+            if not search.point.value > best[1].point.value:
+                break
+            top = max(best[2]) - SAME_OPTIMUM  # the starts that led here share its value
+            best = ended, search, [search.point.value if v >= top else v for v in best[2]]
+        return best
+
+    def _search(self, problem: Problem, optimizer: Optimizer, starts: Starts) -> Maximum:
         if self.sampler != "adaptive":
             return problem, *maximize(problem, optimizer, starts)
         ids, tastes = problem.sample.ids, len(_mixed(problem).tastes)
@@ -199,17 +213,18 @@ class MixedLogit(PersonalModel[MixedFit]):
         return notes
 
     def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        return list(problem.doubts)
+
+    def _unsettled(self, problem: Problem) -> str | None:
+        """What to do, if the simulation error is too large."""
         error = problem.simulation_error
-        if error is None or (error.excess <= 1 if self.draws is None else error.estimates < 0.25):
-            return list(problem.doubts)
-        cause, remedy = "max_draws was reached", "Raise max_draws."
+        if error is None or (error.excess <= 1 if self.draws is None else not error.large):
+            return None
         if self.draws is not None:
-            cause, remedy = "draws was given", "Leave draws out, or raise it."
-        return [
-            *problem.doubts,
-            f"The simulation has not settled at {problem.draws:,} draws, where {cause}. Its error "
-            f"is {error.describe()}, and it may blur the standard errors too. {remedy}",
-        ]
+            return "Leave draws out, or raise it."
+        if problem.draws >= self.max_draws:
+            return "That is max_draws: raise it."
+        return "More draws did not help, so some parameter is probably barely identified."
 
     def _plain(self, draws: int, seed: int) -> MixedLogit:
         model = copy.copy(self)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxchoice.engine.convergence import Point
 from jaxchoice.errors import IdentificationError, quote
 from jaxchoice.models.personal_model import pooled
 from jaxchoice.models.problem import Problem
@@ -70,8 +71,31 @@ def mixed_starts(problem: Problem, mixed: MixedUtility) -> tuple[Starts, tuple[s
     return Starts(values[parameters.free], steps[parameters.free]), tuple(doubts)
 
 
+def mirrored(
+    problem: Problem, mixed: MixedUtility, point: Point, steps: np.ndarray
+) -> np.ndarray | None:
+    """A start beyond a Cholesky diagonal's bound of 0, if the search ended against one.
+
+    Going on to negative values is the same as turning the signs of the rest of its column.
+    """
+    parameters = problem.parameters
+    lines = {place: line for place, _, line in mixed.terms}
+    columns, x = (
+        np.array([lines.get(place, -1) for place in parameters.free.tolist()]),
+        point.x.copy(),
+    )
+    for i in np.flatnonzero(parameters.deviations & (point.x * point.scale < 1)):
+        if (below := (columns == columns[i]) & ~parameters.deviations).any():
+            x[below], x[i] = -x[below], 0.1 * steps[i]
+    return None if np.array_equal(x, point.x) else np.clip(x, *parameters.bounds)
+
+
 def require_independent(traits: dict[str, np.ndarray]) -> None:
     """Traits that shift a mean, or a class's share, must vary apart from one another."""
+    for name in [name for name, c in traits.items() if abs(c.mean()) > 1e5 * c.std() > 0]:
+        raise IdentificationError(
+            f"The trait of {quote(name)} is almost constant. Subtract its mean, as with center(x)."
+        )
     if traits:
         matrix = np.column_stack([(c - c.mean()) / (c.std() or 1) for c in traits.values()])
         left = abs(np.diag(np.linalg.qr(matrix, "r"))) / np.sqrt(len(matrix))

@@ -12,11 +12,14 @@ import pandas as pd
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.data.survey import Survey
+from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.engine.simulated_form import SimulatedForm
 from jaxchoice.errors import SpecificationError, quote, require_count, require_option
 from jaxchoice.families.probit import Probit
+from jaxchoice.inference.dependence import gather
+from jaxchoice.inference.simulation_error import Evaluation, measure
 from jaxchoice.models.choice_model import ChoiceModel
-from jaxchoice.models.likelihood_model import Forecast
+from jaxchoice.models.likelihood_model import Forecast, Maximum
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.simulated_fit import SimulatedFit
 from jaxchoice.spec.declarations import find_base
@@ -149,6 +152,37 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
             Problem.of_parts(family, sample, design, parameters, [part], tables), draws=self.draws
         )
 
+    def _maximize(self, problem: Problem, optimizer: Optimizer) -> Maximum:
+        problem, search, reached = super()._maximize(problem, optimizer)
+        (points, keys), x = problem.objective.tables, search.point.x
+        fresh = Sobol().keys(problem.sample.ids, keys.shape[1], self.draws, self.seed + (1 << 64))
+        first, second = (
+            Evaluation(objective(x), None, gather(objective.scores(x), len(keys)))
+            for objective in (problem.objective, problem.objective.rough(1.0, (points, fresh)))
+        )
+        error = measure(
+            first, second, problem.sample.total_weights, ~problem.parameters.on_bound(x)
+        )
+        return replace(problem, simulation_error=error), search, reached
+
+    def _unsettled(self, problem: Problem) -> str | None:
+        error = problem.simulation_error
+        return (
+            "Raise draws, and see whether the errors' covariance is identified."
+            if error and error.large
+            else None
+        )
+
+    def _doubts(self, problem: Problem, theta: np.ndarray) -> list[str]:
+        parameters = problem.parameters
+        if not (parameters.on_bound(theta[parameters.free]) & problem.own).any():
+            return []
+        return [
+            "The errors' covariance is singular, which usually means that the data does not "
+            "identify it. Trust no standard error. Use errors='independent', or add attributes "
+            "that vary across the alternatives."
+        ]
+
     def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
         """New data may lack the base, so its errors are laid out as those of the fit."""
         sample, design, parameters = super()._carried(fitted, theta, sample)
@@ -163,7 +197,9 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
         return sample, design, parameters
 
     def _facts(self, problem: Problem) -> list[tuple[str, str]]:
-        return [("Draws", f"{self.draws:,} Sobol per situation (GHK), seed {self.seed}")]
+        facts = [("Draws", f"{self.draws:,} Sobol per situation (GHK), seed {self.seed}")]
+        error = problem.simulation_error
+        return facts if error is None else [*facts, ("Simulation error", error.describe())]
 
     def _notes(self, problem: Problem, theta: np.ndarray) -> list[str]:
         if self.errors == "independent":

@@ -13,7 +13,7 @@ import pandas as pd
 
 from jaxchoice.effects.predict import carry_over
 from jaxchoice.engine.optimizer import Optimizer
-from jaxchoice.errors import require_count
+from jaxchoice.errors import SpecificationError, require_count
 from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.report.summary import Summary
 
@@ -25,6 +25,12 @@ class SimulatedFit(DiscreteFit):
     def draws(self) -> int:
         """How many each person or situation had."""
         return self._problem.draws
+
+    @property
+    def simulation_error(self) -> float:
+        """The worst estimate's simulation error in standard errors. NaN if it was not measured."""
+        error = self._problem.simulation_error
+        return np.nan if error is None else error.estimates
 
     def check_draws(self, seed: int | None = None) -> pd.DataFrame:
         """Fit again on as many fresh draws. ``move`` is the change in standard errors."""
@@ -41,6 +47,13 @@ class SimulatedFit(DiscreteFit):
         estimates = refit.params if refit.converged else refit.params * np.nan
         table = {"estimate": self.params, "se": self.se, "refit": estimates}
         return pd.DataFrame(table).assign(move=(estimates - self.params) / self.se)
+
+    def _doubts(self) -> list[str]:
+        error, remedy = self._problem.simulation_error, self.model._unsettled(self._problem)
+        if error is None or remedy is None or not self.converged:
+            return super()._doubts()
+        doubt = f"The simulation has not settled at {self.draws:,} draws"
+        return [*super()._doubts(), f"{doubt}. Its error is {error.describe()}. {remedy}"]
 
 
 class PersonalFit(DiscreteFit):
@@ -71,12 +84,6 @@ class PersonalFit(DiscreteFit):
 class MixedFit(PersonalFit, SimulatedFit):
     """A fitted mixed logit."""
 
-    @property
-    def simulation_error(self) -> float:
-        """The worst estimate's simulation error in standard errors. NaN for plain draws."""
-        error = self._problem.simulation_error
-        return np.nan if error is None else error.estimates
-
     def correlations(self) -> pd.DataFrame:
         """The standard deviations and correlations of the correlated normals, with intervals."""
         names = self.model._correlated(self._problem)
@@ -98,11 +105,14 @@ class MixedFit(PersonalFit, SimulatedFit):
                 for j, b in enumerate(names[:i])
             }
 
-        return self.derive(figures) if names else self.table()[:0]
+        if not names:
+            raise SpecificationError("No coefficients are correlated. Fit with correlated=True.")
+        table = self.derive(figures)
+        table.iloc[len(names) :, 2:] = table.iloc[len(names) :, 2:].clip(-1, 1)
+        return table
 
     def summary(self) -> Summary:
         summary = super().summary()
-        derived = self.correlations()
-        return (
-            replace(summary, table=pd.concat([summary.table, derived])) if len(derived) else summary
-        )
+        if not self.model._correlated(self._problem):
+            return summary
+        return replace(summary, table=pd.concat([summary.table, self.correlations()]))

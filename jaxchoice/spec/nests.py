@@ -53,11 +53,13 @@ def flatten(
     return found
 
 
-def resolve(nests: Mapping[Hashable, Sequence[Any]], survey: Survey) -> list[list[int]]:
+def resolve(
+    nests: Mapping[Hashable, Sequence[Any]], survey: Survey, noun: str = "Nest"
+) -> list[list[int]]:
     """Each nest's members as nodes: the alternatives are numbered first, and then the nests."""
     if (labels := survey.alternatives) is None:
         raise SpecificationError(
-            "Nests need labelled alternatives. Pass alternative= when you build the data."
+            f"{noun}s need labelled alternatives. Pass alternative= when you build the data."
         )
     numbers = {name: len(labels) + i for i, name in enumerate(nests)}
 
@@ -69,14 +71,14 @@ def resolve(nests: Mapping[Hashable, Sequence[Any]], survey: Survey) -> list[lis
         if member in numbers and member != nest:
             return numbers[member]
         raise SpecificationError(
-            f"Nest {quote(nest)} lists the unknown alternative {quote(member)}. "
+            f"{noun} {quote(nest)} lists the unknown alternative {quote(member)}. "
             + suggestion(member, labels)
         )
 
     members = [[node(member, name) for member in nest] for name, nest in nests.items()]
     for name, nodes in zip(nests, members, strict=True):
         if repeated := {[*labels, *nests][n] for n in nodes if nodes.count(n) > 1}:
-            raise SpecificationError(f"Nest {quote(name)} lists {listing(repeated)} twice.")
+            raise SpecificationError(f"{noun} {quote(name)} lists {listing(repeated)} twice.")
     return members
 
 

@@ -117,7 +117,9 @@ class MixedSpecification(WithTraits):
         """A component is a dummy for its alternatives, with a random coefficient of mean 0."""
         survey, parameters, count = design.survey, design.parameters, len(self.components)
         sets, columns = survey.sets, []
-        for name, members in zip(self.components, resolve(self.components, survey), strict=True):
+        for name, members in zip(
+            self.components, resolve(self.components, survey, "Error component"), strict=True
+        ):
             if max(members) >= survey.alternative_count:
                 raise SpecificationError(
                     f"The error component {quote(name)} must list alternatives."

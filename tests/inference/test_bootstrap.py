@@ -40,9 +40,7 @@ def mean(y):
 def test_a_replicate_is_a_fit_to_the_resampled_rows(person):
     frame, model = simulate(100, 3, offered=0.8), jc.ConditionalLogit("x + z | income")
     fit = model.fit(long(frame, person=person))
-    assert_replicates(
-        fit, lambda times: model.fit(long(resampled(frame, person or "id", times))).params
-    )
+    assert_replicates(fit, lambda times: model.fit(long(resampled(frame, "id", times))).params)
     assert (
         f"resampling {'100 persons' if person else '300 situations'}" in fit.bootstrap(20).summary()
     )
@@ -76,7 +74,7 @@ def test_two_step_gmm_repeats_both_steps_on_recentred_moments(cluster, linear):
     fit = model.fit(frame, cluster=cluster)
 
     def refit(times):
-        drawn = resampled(frame, cluster or "t", times)
+        drawn = resampled(frame, "t", times)
         y, x, z = iv.arrays(drawn)
 
         def step(weight):
@@ -196,10 +194,10 @@ def test_failures_are_counted_with_their_causes():
 @pytest.mark.parametrize("method", ["resample", "parametric"])
 def test_latent_classes_of_equal_size_keep_their_labels(method):
     model = jc.LatentClassLogit("x | 0", classes=2)
-    fit = model.fit(model.simulate(long(simulate(300, 8), person="person"), [2, -1, 0]))
+    fit = model.fit(model.simulate(long(simulate(300, 8), person="person"), [2, -1, 0], seed=1))
     found = fit.bootstrap(20, method=method).replicates
     assert (np.sign(found["x[class1]"]) == np.sign(fit.params["x[class1]"])).all()
-    assert found["class_intercept[class2]"].max() > 0
+    assert found["class_intercept[class2]"].max() > 0  # in some, the second is the larger
 
 
 def test_a_centred_column_gives_replicates_as_reported():

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxchoice as jc
-from tests.helpers import assert_exact_hessian, assert_same, long, simulate
+from tests.helpers import assert_exact_hessian, assert_same, doubted, long, simulate
 
 FACTOR = np.array([[0, 0, 0], [1, 0, 0], [0.3, 1.2, 0], [-0.5, 0.4, 0.8]])
 
@@ -68,3 +68,12 @@ def test_limits_and_unlabelled_options():
         jc.MultinomialProbit("x").fit(unlabelled)
     with pytest.raises(jc.SpecificationError, match="at most 20 alternatives"):
         jc.MultinomialProbit("x").fit(long(simulate(5, alternatives=21)))
+
+
+def test_too_few_draws_and_unidentified_errors_warn():
+    data = long(simulate(600))
+    doubted(
+        "not settled at 1 draws",
+        lambda: jc.MultinomialProbit("x + z", errors="independent", draws=1).fit(data),
+    )
+    doubted("identif", lambda: jc.MultinomialProbit("1", draws=256).fit(data))

@@ -163,3 +163,13 @@ def test_the_quantile_reaches_far_into_the_tail():
 def test_mistakes_are_named(data, options, error, message):
     with pytest.raises(error, match=message):
         mixed(**options()).fit(data)
+
+
+@pytest.mark.filterwarnings("ignore::jaxchoice.EstimationWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_first_deviation_does_not_trap_a_correlated_fit(data, seed):
+    first, second = (
+        jc.MixedLogit(f, random=BOTH, correlated=True) for f in ("x + z | 0", "z + x | 0")
+    )
+    drawn = first.simulate(data, [1, -1, 0.15, 1.2, 0.9], seed=seed)
+    assert_allclose(first.fit(drawn).loglik, second.fit(drawn).loglik, atol=0.3)
