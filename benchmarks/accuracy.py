@@ -2,7 +2,7 @@
 
 The error is the worst estimate's distance from the exact optimum, in its standard errors there.
 Each point is one process. For jaxchoice the time is the best of three repeats, so it leaves out
-compiling. The plot needs matplotlib.
+compiling. The plot needs the `plot` extra.
 """
 
 import argparse

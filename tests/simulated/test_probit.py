@@ -71,9 +71,6 @@ def test_limits_and_unlabelled_options():
 
 
 def test_too_few_draws_and_unidentified_errors_warn():
-    data = long(simulate(600))
-    doubted(
-        "not settled at 1 draws",
-        lambda: jc.MultinomialProbit("x + z", errors="independent", draws=1).fit(data),
-    )
-    doubted("identif", lambda: jc.MultinomialProbit("1", draws=256).fit(data))
+    data = long(simulate(2000, alternatives=5))
+    doubted("not settled at 1 draws", lambda: jc.MultinomialProbit("x + z", draws=1).fit(data))
+    doubted("identif", lambda: jc.MultinomialProbit("1", draws=256).fit(long(simulate(600))))
