@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -100,3 +101,17 @@ def test_an_unused_parameter_is_flagged(frame):
 def test_mistakes_say_what_to_write(loglik, message):
     with pytest.raises(jc.SpecificationError, match=message):
         jc.MLE(loglik, params={"a": 1}).fit(pd.DataFrame({"y": [1, 2, 3, -1]}))
+
+
+def test_a_row_may_factor_its_own_matrix():
+    """Many such LAPACK calls at once can fill XLA's pool of threads."""
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(50_000, 4)), columns=list("abcx"))
+
+    def loglik(p, row):
+        covariance = jnp.eye(3) * jnp.exp(p.level + row.x)
+        return jax.scipy.stats.multivariate_normal.logpdf(
+            jnp.stack([row.a, row.b, row.c]), jnp.zeros(3), covariance
+        )
+
+    expected = np.log((rows[["a", "b", "c"]] ** 2).mul(np.exp(-rows.x), axis=0).mean(axis=None))
+    assert_allclose(jc.MLE(loglik, params={"level": 0.0}).fit(rows).params, expected, rtol=1e-6)

@@ -32,6 +32,12 @@ def thread_count() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
+if jax.__version_info__ < (0, 11):
+    # There a batched LAPACK call waits for XLA's pool from inside it, and hangs once such calls
+    # hold all its threads. The size is read when JAX first computes.
+    os.environ.setdefault("PJRT_NPROC", str(8 * thread_count()))
+
+
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Keyed by process, as threads do not survive a fork."""

@@ -36,7 +36,7 @@ class Probit(Family):
         offered = others @ available > 0
         differences = jnp.where(offered[:, None], others - (np.arange(count + 1) == chosen), 0.0)
         loadings = differences @ self.factor(own)
-        factor = jnp.linalg.cholesky(loadings @ loadings.T + jnp.diag(~offered))
+        factor = _cholesky(loadings @ loadings.T + jnp.diag(~offered))
         room: Any = list(-differences @ jnp.where(available, utility, 0.0))
 
         total = jnp.zeros(uniforms.shape[1])
@@ -64,3 +64,12 @@ class Probit(Family):
         """In NumPy or in JAX."""
         where = np.array(self.cells)[..., None] == np.arange(len(own))
         return where.astype(float) @ own
+
+
+def _cholesky(matrix: jax.Array) -> jax.Array:
+    """In plain arithmetic: at these sizes it compiles and runs faster than LAPACK's derivatives."""
+    size, columns = len(matrix), []
+    for k in range(size):
+        columns.append(matrix[:, k] * (np.arange(size) >= k) / jnp.sqrt(matrix[k, k]))
+        matrix -= jnp.outer(columns[-1], columns[-1])
+    return jnp.stack(columns, axis=1)

@@ -1,4 +1,4 @@
-"""Normal intervals and p-values."""
+"""Intervals and p-values from the normal, or from Student's t if there are few clusters."""
 
 import math
 from numbers import Real
@@ -14,9 +14,22 @@ def require_level(level: float) -> None:
         raise SpecificationError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
 
 
-def interval_table(estimates: pd.Series, errors: pd.Series, level: float) -> pd.DataFrame:
+def if_few(clusters: int | None, restrictions: int = 1) -> int | None:
+    """The number of clusters, if the noise in their covariance should be allowed for."""
+    return clusters if clusters is not None and clusters < max(50, 20 * restrictions) else None
+
+
+def critical_value(level: float, clusters: int | None) -> float:
     require_level(level)
-    margin = NormalDist().inv_cdf((1 + level) / 2) * errors
+    if clusters is None or not if_few(clusters):
+        return NormalDist().inv_cdf((1 + level) / 2)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(clusters - 1, (1 + level) / 2))
+
+
+def interval_table(estimates: pd.Series, errors: pd.Series, critical: float) -> pd.DataFrame:
+    margin = critical * errors
     return pd.DataFrame(
         {
             "estimate": estimates,
@@ -27,6 +40,10 @@ def interval_table(estimates: pd.Series, errors: pd.Series, level: float) -> pd.
     )
 
 
-def p_value(z: float) -> float:
+def p_value(z: float, clusters: int | None = None) -> float:
     """Two-sided. SciPy would take longer to import than a small fit takes to run."""
-    return math.erfc(abs(z) / math.sqrt(2))
+    if clusters is None or not if_few(clusters):
+        return math.erfc(abs(z) / math.sqrt(2))
+    from scipy.special import stdtr
+
+    return float(2 * stdtr(clusters - 1, -abs(z)))

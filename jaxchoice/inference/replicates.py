@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Replicates:
     covariances: np.ndarray | None  # of each replicate, for studentized intervals
     j: np.ndarray
     scale: float | None = None  # for survey weights: of the sum of squares about the estimates
+    doubts: tuple[str, ...] = ()
 
     @cached_property
     def succeeded(self) -> np.ndarray:
@@ -79,7 +81,7 @@ class Replicates:
         listed += f"; and {counted(len(causes) - 4, 'other cause')}" * (len(causes) > 4)
         return f"{len(self.causes):,} of {counted(len(self.values), 'replicate')} failed: {listed}."
 
-    def warnings(self) -> tuple[str, ...]:
+    def failure_warnings(self) -> tuple[str, ...]:
         if self.scale is not None and self.causes:
             return (
                 f"{self.describe_failures()} A survey's variance needs them all, so it is NaN.",
@@ -109,5 +111,10 @@ class Replicates:
 
 def _quantiles(values: np.ndarray, tails: np.ndarray) -> np.ndarray:
     """At places p (B + 1), which keeps the coverage right for any number B of replicates."""
-    pairs = zip(values.T, np.nan_to_num(tails.T), strict=True)
-    return np.array([np.quantile(line, at, method="weibull") for line, at in pairs]).T
+    tails = np.clip(np.nan_to_num(tails), 1e-12, 1 - 1e-12)
+    pairs = zip(values.T, tails.T, strict=True)
+    found = np.array([np.quantile(line, at, method="weibull") for line, at in pairs]).T
+    # Past the last replicate there is no quantile, so the tail is continued as a normal one.
+    last, score = 1 / (len(values) + 1), np.vectorize(NormalDist().inv_cdf)
+    beyond = np.maximum(abs(score(tails) / score(last)) - 1, 0)
+    return found + beyond * (found - np.median(values, axis=0))

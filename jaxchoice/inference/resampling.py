@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -57,9 +57,7 @@ class Resampling:
             raise DataError(
                 f"Column {quote(column)} varies within a {self.noun}. Each must lie in one stratum."
             )
-        if (
-            single := np.count_nonzero(np.bincount(by_group, self.sizes) == 1)
-        ) and not self.bayesian:
+        if single := np.count_nonzero(np.bincount(by_group, self.sizes) == 1):
             raise DataError(
                 f"Column {quote(column)} has {single:,} strata of a single {self.noun}, which "
                 "would never vary. Merge them with similar strata."
@@ -69,7 +67,7 @@ class Resampling:
     def from_columns(self, columns: Sequence[Hashable]) -> Resampling:
         """Survey replicate weights, which stand in place of the sampling weights."""
         sample = self.recipe.sample
-        if isinstance(columns, str) or len(columns) < 2:
+        if isinstance(columns, str) or not isinstance(columns, Sized) or len(columns) < 2:
             raise SpecificationError(
                 f"replicate_weights must list two or more columns, not {columns!r}."
             )
@@ -106,16 +104,19 @@ class Resampling:
         if self.supplied is not None:
             return self.supplied[number]
         generator, counts = np.random.default_rng([self.seed, number]), np.empty(len(self.sizes))
+        # A full draw from a stratum of n would give (n - 1) / n of its variance, however many
+        # strata there are. Rao and Wu draw one fewer, and the Dirichlet is matched to that.
+        fewer = int(self.strata is not None)
         for members, sizes, single in self._strata:
-            if self.bayesian:
-                shares = generator.gamma(sizes)
-                counts[members] = shares * sizes.sum() / shares.sum()
+            cases = round(sizes.sum())
+            if self.bayesian and cases > 2 * fewer:
+                shares = generator.gamma(sizes * (1 - 2 * fewer / cases))
             elif single:
-                counts[members] = np.bincount(
-                    generator.integers(len(sizes), size=len(sizes)), minlength=len(sizes)
-                )
+                drawn = generator.integers(cases, size=cases - fewer)
+                shares = np.bincount(drawn, minlength=cases)
             else:
-                counts[members] = generator.multinomial(round(sizes.sum()), sizes / sizes.sum())
+                shares = generator.multinomial(cases - fewer, sizes / cases)
+            counts[members] = shares * (cases / shares.sum())
         counts /= self.sizes
         return counts if self.recipe.clusters is None else counts[self.groups]
 

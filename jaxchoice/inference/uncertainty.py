@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import jax
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 from jaxchoice.engine.compiler import compiled
 from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.inference.hypothesis import HypothesisTest
-from jaxchoice.inference.intervals import interval_table, require_level
+from jaxchoice.inference.intervals import critical_value, if_few, interval_table
 from jaxchoice.inference.replicates import Replicates
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.program import Program
@@ -30,6 +29,7 @@ class Uncertainty:
     covariance: np.ndarray  # finite, with unreliable parameters held where they are
     reliable: np.ndarray
     replicates: Replicates | None
+    clusters: int | None
 
     def table(self, quantity: Quantity | None, level: float) -> pd.DataFrame:
         """For the parameters themselves if there is no quantity."""
@@ -62,7 +62,7 @@ class Uncertainty:
         ).T
         return self._masked(table, slopes)
 
-    def wald(self, quantity: Quantity, clusters: int | None) -> HypothesisTest:
+    def wald(self, quantity: Quantity) -> HypothesisTest:
         gaps, slopes, variance, _ = self._spread(quantity)
         name = f"Wald test of {listing(quantity.names, 4)}"
         if (unreliable := slopes.any(axis=0) & ~self.reliable).any() or np.isnan(variance).any():
@@ -70,9 +70,11 @@ class Uncertainty:
             doubt = f"{names or 'a parameter'} has no standard error; on a bound, use jc.lr_test"
             return HypothesisTest(name, np.nan, len(gaps), doubt)
         errors = np.sqrt(np.diag(variance))
-        if not errors.all() or np.linalg.matrix_rank(
-            variance / errors / errors[:, None], 1e-11
-        ) < len(gaps):
+        if (
+            len(gaps) >= (self.clusters or np.inf)
+            or not errors.all()
+            or np.linalg.matrix_rank(variance / errors / errors[:, None], 1e-11) < len(gaps)
+        ):
             raise SpecificationError(
                 f"The restrictions {listing(quantity.names)} repeat one another, concern fixed "
                 "parameters, or outnumber the independent groups. Test fewer."
@@ -80,16 +82,15 @@ class Uncertainty:
         statistic = (
             gaps / errors @ np.linalg.solve(variance / errors / errors[:, None], gaps / errors)
         )
-        few = clusters is not None and clusters < max(50, 20 * len(gaps))
-        return HypothesisTest(name, float(statistic), len(gaps), clusters=clusters if few else None)
+        few = if_few(self.clusters, len(gaps))
+        return HypothesisTest(name, float(statistic), len(gaps), clusters=few)
 
     def fieller(self, pair: Quantity, name: str, level: float) -> pd.DataFrame:
         """The ratios r that a Wald test of top - r * bottom = 0 does not reject."""
-        require_level(level)
         (top, bottom), slopes, variance, _ = self._spread(pair)
         form = (
             np.outer([top, bottom], [top, bottom])
-            - NormalDist().inv_cdf((1 + level) / 2) ** 2 * variance
+            - critical_value(level, self.clusters) ** 2 * variance
         )
         discriminant = form[0, 1] ** 2 - form[0, 0] * form[1, 1]
         ends = np.sort((form[0, 1] + np.array([-1, 1]) * np.sqrt(abs(discriminant))) / form[1, 1])
@@ -109,6 +110,11 @@ class Uncertainty:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The figures, their slopes, their covariance, and their values in any replicates."""
         estimates, slopes = (self._at(quantity, self.estimates[None], s)[0] for s in (False, True))
+        if quantity is not None and (undefined := np.isnan(estimates)).any():
+            raise SpecificationError(
+                f"{listing(np.array(quantity.names, object)[undefined])} is not finite at the "
+                "estimates. Look for a log or root of a negative parameter."
+            )
         if (replicates := self.replicates) is None:
             return estimates, slopes, slopes @ self.covariance @ slopes.T, estimates[None]
         values = self._at(quantity, replicates.values[replicates.succeeded])
@@ -145,7 +151,8 @@ class Uncertainty:
             else pd.Index(quantity.names)
         )
         errors = np.sqrt(np.maximum(np.diag(variance), 0))
-        return interval_table(pd.Series(estimates, index), pd.Series(errors, index), level)
+        critical = critical_value(level, self.clusters)
+        return interval_table(pd.Series(estimates, index), pd.Series(errors, index), critical)
 
     def _masked(self, table: pd.DataFrame, slopes: np.ndarray) -> pd.DataFrame:
         """A figure that rests on a parameter without a standard error has none either."""

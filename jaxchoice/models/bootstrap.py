@@ -16,6 +16,7 @@ from jaxchoice.errors import (
     EstimationWarning,
     IdentificationError,
     SpecificationError,
+    quote,
     require_count,
     require_option,
 )
@@ -54,7 +55,9 @@ def run(
                 "Leave out method, interval, strata and block."
             )
         scheme, scale = scheme.from_columns(columns), 1 / len(columns) if scale is None else scale
-        if count not in (None, len(columns)) or not (isinstance(scale, Real) and float(scale) > 0):
+        if count not in (None, len(columns)) or not (
+            isinstance(scale, Real) and 0 < float(scale) < np.inf
+        ):
             raise SpecificationError(
                 "With replicate_weights, leave out replicates, and give a positive scale."
             )
@@ -73,7 +76,13 @@ def run(
         scheme = scheme.within(strata)
 
     studentized, bar = interval == "studentized", Progress()
+    doubts: tuple[str, ...] = ()
     if method == "parametric":
+        if (recipe := fit._covariance.recipe).clusters is not None:
+            doubts = (
+                f"A parametric bootstrap draws each {recipe.sample.unit} independently, so it "
+                f"ignores the clusters of {quote(recipe.column)}. Use the default method.",
+            )
         stream, description = _parametric(fit, count, seed), "outcomes drawn from the fit"
     else:
         stream, description = (
@@ -98,6 +107,7 @@ def run(
         else None,
         j=np.array([r.j for r in found]),
         scale=scale,
+        doubts=doubts,
     )
 
 

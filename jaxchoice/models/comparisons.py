@@ -15,12 +15,14 @@ from jaxchoice.errors import (
     EstimationWarning,
     SpecificationError,
     listing,
+    quote,
     require_option,
 )
 from jaxchoice.inference.dependence import choose, outer_product
 from jaxchoice.inference.hypothesis import HypothesisTest
 from jaxchoice.models.likelihood_fit import LikelihoodFit
 from jaxchoice.models.likelihood_model import LikelihoodModel
+from jaxchoice.models.mle import MLE
 from jaxchoice.models.validation import contributions
 from jaxchoice.spec.draws import hash_ids
 
@@ -48,6 +50,18 @@ def lr_test(small: LikelihoodFit, large: LikelihoodFit) -> HypothesisTest:
         doubt = "the likelihood ignores the error of the first stage; use fit.wald"
     elif getattr(small.model, "classes", 1) != getattr(large.model, "classes", 1):
         doubt = "the ratio is not chi-square between numbers of classes; compare their BIC"
+    elif getattr(small.model, "_link", None) != getattr(large.model, "_link", None) and all(
+        hasattr(fit.model, "_link") for fit in (small, large)
+    ):
+        doubt = "a logit and a probit are not nested; use jc.vuong_test"
+    inner, outer = (fit._problem.design.learned.columns for fit in (small, large))
+    if own := [column for column in inner if column not in outer]:
+        warnings.warn(
+            f"Likelihood-ratio test: only the smaller model uses {listing(own)}, so the larger "
+            "may not contain it. If it does not, use jc.vuong_test.",
+            EstimationWarning,
+            stacklevel=2,
+        )
     recipe = large._covariance.recipe
     if doubt or recipe.clusters is not None:
         message = doubt or (
@@ -185,6 +199,17 @@ def _require_comparable(*fits: Any) -> None:
             "other outcomes or weights, so their log-likelihoods cannot be compared. Fit both to "
             "the same rows, dropping those with missing values first."
         )
+    if all(isinstance(fit.model, MLE) for fit in fits):  # any of its columns may be the outcome
+        one, other = (
+            dict(zip(design.column_names, design.columns, strict=True))
+            for design in (fit._problem.design for fit in fits)
+        )
+        for name in one:
+            if name in other and not np.array_equal(one[name], other[name], equal_nan=True):
+                raise DataError(
+                    f"The fits are on different data: column {quote(name)} differs. Fit both to "
+                    "the same table, and make any change of units inside the function."
+                )
 
 
 def _cases(sample: Sample) -> np.ndarray:

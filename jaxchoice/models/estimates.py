@@ -131,11 +131,9 @@ class Estimates:
 
     def wald(self, hypothesis: str | Sequence[str] | Callable[[Any], Any]) -> HypothesisTest:
         """Test equations such as ``"time = 0, cost = 2 * wait"``, or that a function is 0."""
-        parameters, recipe = self._solution.parameters, self._covariance.recipe
+        parameters = self._solution.parameters
         function = hypothesis if callable(hypothesis) else restrictions(hypothesis, parameters)
-        return self._uncertainty.wald(
-            self._quantity(function), recipe.count if recipe.kind == "cluster" else None
-        )
+        return self._uncertainty.wald(self._quantity(function))
 
     @property
     def _names(self) -> pd.Index:
@@ -168,7 +166,9 @@ class Estimates:
             )
         if found is not None:
             matrix = found.covariance(estimates, found.values[found.succeeded])
-        return Uncertainty(solution.parameters, estimates, matrix, reliable, found)
+        recipe = self._covariance.recipe
+        clusters = recipe.count if recipe.kind == "cluster" else None
+        return Uncertainty(solution.parameters, estimates, matrix, reliable, found, clusters)
 
     def _quantity(self, function: Callable[[Any], Any]) -> Quantity:
         with jax.enable_x64(True):

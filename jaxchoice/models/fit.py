@@ -58,7 +58,8 @@ class Fit(Estimates, ABC):
     def warnings(self) -> list[str]:
         """Every doubt about this fit."""
         found = [*self._doubts(), *self._solution.diagnosis.warnings, *self._covariance.warnings]
-        found += self._replicates.warnings() if self._replicates else ()
+        if self._replicates:
+            found += [*self._replicates.doubts, *self._replicates.failure_warnings()]
         reached = self._solution.reached
         # Where many starts are the default, several optima are to be expected.
         if (agreed := agreement(reached)) < len(reached) and (
@@ -123,9 +124,9 @@ class Fit(Estimates, ABC):
         """The same replicates, with another kind of interval."""
         require_option("interval", interval, INTERVALS)
         found, other = self._bootstrapped, copy.copy(self)
-        if (interval == "studentized" and found.covariances is None) or (
-            found.scale and interval != "normal"
-        ):
+        if found.scale and interval != "normal":
+            raise SpecificationError("Survey replicate weights give only normal intervals.")
+        if interval == "studentized" and found.covariances is None:
             raise SpecificationError(
                 f"These replicates cannot give that. Call bootstrap(..., interval={interval!r})."
             )
@@ -143,12 +144,12 @@ class Fit(Estimates, ABC):
         notes = [*self._sample.notes(), *self._notes()]
         if agreement(self._solution.reached) < len(self._solution.reached):
             notes.append(self._describe_optima())
-        if self._replicates and self._replicates.causes and not self._replicates.warnings():
+        if self._replicates and self._replicates.causes and not self._replicates.failure_warnings():
             notes.append(self._replicates.describe_failures())
         if held := self._solution.parameters.fixed:
             notes.append(f"Fixed: {', '.join(f'{name} = {v:g}' for name, v in held.items())}.")
         title = f"{self.model.title}: {self.model.description}"
-        return Summary(title, facts, self.table(), notes, self.warnings)
+        return Summary(title, facts, self.table(), notes, self.warnings, self._uncertainty.clusters)
 
     def __repr__(self) -> str:
         return str(self.summary())

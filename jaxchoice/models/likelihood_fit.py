@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, Self
 
 import jax
@@ -17,7 +16,7 @@ from jaxchoice.data.frame import Frame
 from jaxchoice.errors import EstimationWarning, SpecificationError, listing
 from jaxchoice.inference import covariance, dependence
 from jaxchoice.inference.hypothesis import HypothesisTest
-from jaxchoice.inference.intervals import require_level
+from jaxchoice.inference.intervals import critical_value
 from jaxchoice.inference.profile import profile_limit
 from jaxchoice.inference.replicates import Replicate
 from jaxchoice.inference.resampling import Resampling
@@ -76,21 +75,19 @@ class LikelihoodFit(Fit):
         Under a robust, clustered or bootstrap covariance, the likelihood ratio is scaled by the
         ratio of that variance to the Hessian's.
         """
-        require_level(level)
+        critical = critical_value(level, self._uncertainty.clusters)
         found, table, known = self._solution.diagnosis, self.table(level), list(self._names)
         wanted = known if names is None else [names] if isinstance(names, str) else list(names)
+        parameters = self._solution.parameters
+        places = [i for name in wanted for i in parameters.places_of(name, "profile")]
+        wanted = [parameters.entries[i].name for i in places]
         for name in wanted:
-            self._solution.parameters.place(name, "profile")
             if name not in known or np.count_nonzero(self._turn[i := known.index(name)]) > 1:
                 raise SpecificationError(
                     f"{name!r} is fixed, or a constant beside a column far from 0. Omit it."
                 )
             if found.reliable[i]:
-                root = (
-                    NormalDist().inv_cdf((1 + level) / 2)
-                    * table.se[name]
-                    / math.sqrt(found.bread[i, i])
-                )
+                root = critical * table.se[name] / math.sqrt(found.bread[i, i])
                 path = found.bread[i] * root / math.sqrt(found.bread[i, i])
                 with jax.enable_x64(True):
                     limits = [

@@ -7,9 +7,8 @@ from html import escape
 
 import pandas as pd
 
-from jaxchoice.inference.intervals import p_value
+from jaxchoice.inference.intervals import if_few, p_value
 
-_HEADERS = ("", "estimate", "se", "z", "p", "lower 95%", "upper 95%")
 _WIDTH = 88
 
 
@@ -20,6 +19,7 @@ class Summary:
     table: pd.DataFrame
     notes: list[str]
     warnings: list[str]
+    clusters: int | None
 
     def __str__(self) -> str:
         remarks = [textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in self._remarks()]
@@ -42,21 +42,25 @@ class Summary:
     def _tables(self, facts_format: str, estimates_format: str) -> list[str]:
         from tabulate import tabulate
 
-        rows = [_row(*line) for line in self.table.itertuples()]
-        align = ["left"] + ["right"] * (len(_HEADERS) - 1)
+        ratio = "t" if if_few(self.clusters) else "z"
+        headers = ("", "estimate", "se", ratio, "p", "lower 95%", "upper 95%")
+        rows = [_row(self.clusters, *line) for line in self.table.itertuples()]
+        align = ["left"] + ["right"] * (len(headers) - 1)
         return [
             tabulate(self.facts, tablefmt=facts_format, disable_numparse=True),
-            tabulate(rows, _HEADERS, estimates_format, colalign=align, disable_numparse=True),
+            tabulate(rows, headers, estimates_format, colalign=align, disable_numparse=True),
         ]
 
 
-def _row(name: str, estimate: float, se: float, lower: float, upper: float) -> list[str]:
+def _row(
+    clusters: int | None, name: str, estimate: float, se: float, lower: float, upper: float
+) -> list[str]:
     if not se > 0:
         return [name, f"{estimate:.5g}", f"{se:g}", *["nan"] * 4]
     # Three digits of the standard error, and the same decimals across the row.
     decimals = max(0, 2 - math.floor(math.log10(se)))
     style = f".{decimals}f" if decimals <= 7 and abs(estimate) + se < 1e8 else ".3e"
-    p = p_value(estimate / se)
+    p = p_value(estimate / se, clusters)
     tests = [f"{estimate / se:.2f}", "<0.001" if p < 0.001 else f"{p:.3f}"]
     return [
         name,
