@@ -16,7 +16,8 @@ HERE = Path(__file__).resolve().parent
 REPEATS = 3
 NO_R_PACKAGE = 3  # child.R's exit status
 # The first two would hold OpenBLAS to slower kernels; the last would hide compile time.
-UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+UNSET = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR"]
+UNSET += ["PYTHONDONTWRITEBYTECODE"]  # an installed package has its bytecode
 
 
 class Absent(Exception):
