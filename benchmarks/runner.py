@@ -15,7 +15,7 @@ from benchmarks.workload import Answer, Data, Result, Side, Workload
 HERE = Path(__file__).resolve().parent
 REPEATS = 3
 NO_R_PACKAGE = 3  # child.R's exit status
-# The first two would hold OpenBLAS to slower kernels; the last would hide compile time.
+# The first two would hold OpenBLAS to slower kernels; the third would hide compile time.
 UNSET = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR"]
 UNSET += ["PYTHONDONTWRITEBYTECODE"]  # an installed package has its bytecode
 

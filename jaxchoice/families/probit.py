@@ -67,7 +67,7 @@ class Probit(Family):
 
 
 def _cholesky(matrix: jax.Array) -> jax.Array:
-    """In plain arithmetic: at these sizes it compiles and runs faster than LAPACK's derivatives."""
+    """In plain arithmetic, which is no slower at these sizes. Batched LAPACK can hang JAX 0.10."""
     size, columns = len(matrix), []
     for k in range(size):
         columns.append(matrix[:, k] * (np.arange(size) >= k) / jnp.sqrt(matrix[k, k]))

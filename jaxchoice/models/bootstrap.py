@@ -112,17 +112,15 @@ def run(
 
 
 def _reported(fit: Any, stream: Iterator[Replicate]) -> Iterator[Replicate]:
-    if (turn := fit._solution.turn) is None:
-        yield from stream
-    for r in stream:
-        yield (
-            r
-            if r.x is None
-            else r._replace(
-                x=turn @ r.x,
-                covariance=None if r.covariance is None else turn @ r.covariance @ turn.T,
+    turn = fit._solution.turn
+    for replicate in stream:
+        if turn is None or replicate.x is None:
+            yield replicate
+        else:
+            own = replicate.covariance
+            yield replicate._replace(
+                x=turn @ replicate.x, covariance=None if own is None else turn @ own @ turn.T
             )
-        )
 
 
 def _parametric(fit: Any, count: int, seed: int) -> Iterator[Replicate]:

@@ -50,24 +50,23 @@ def lr_test(small: LikelihoodFit, large: LikelihoodFit) -> HypothesisTest:
         doubt = "the likelihood ignores the error of the first stage; use fit.wald"
     elif getattr(small.model, "classes", 1) != getattr(large.model, "classes", 1):
         doubt = "the ratio is not chi-square between numbers of classes; compare their BIC"
-    elif getattr(small.model, "_link", None) != getattr(large.model, "_link", None) and all(
-        hasattr(fit.model, "_link") for fit in (small, large)
-    ):
+    elif len({fit.model._link for fit in (small, large) if hasattr(fit.model, "_link")}) > 1:
         doubt = "a logit and a probit are not nested; use jc.vuong_test"
+    messages, recipe = [], large._covariance.recipe
     inner, outer = (fit._problem.design.learned.columns for fit in (small, large))
     if own := [column for column in inner if column not in outer]:
-        warnings.warn(
-            f"Likelihood-ratio test: only the smaller model uses {listing(own)}, so the larger "
-            "may not contain it. If it does not, use jc.vuong_test.",
-            EstimationWarning,
-            stacklevel=2,
+        messages.append(
+            f"only the smaller model uses {listing(own)}, so the larger may not contain it. If it "
+            "does not, use jc.vuong_test"
         )
-    recipe = large._covariance.recipe
-    if doubt or recipe.clusters is not None:
-        message = doubt or (
+    if doubt:
+        messages.append(doubt)
+    elif recipe.clusters is not None:
+        messages.append(
             f"it takes each {recipe.sample.unit} as independent, but the fit is clustered on "
             f"{recipe.column}. Use fit.wald if they are not"
         )
+    for message in messages:
         warnings.warn(f"Likelihood-ratio test: {message}.", EstimationWarning, stacklevel=2)
     statistic = 2 * max(gain, 0.0) / large._sample.weight_scale
     return HypothesisTest(

@@ -145,6 +145,11 @@ class Estimates:
         return np.eye(len(self._estimates)) if turn is None else turn
 
     @property
+    def _clusters(self) -> int | None:
+        recipe = self._covariance.recipe
+        return recipe.count if recipe.kind == "cluster" else None
+
+    @property
     def _bootstrapped(self) -> Replicates:
         if self._replicates is None:
             raise SpecificationError("This fit has no replicates. Call fit.bootstrap(999) first.")
@@ -166,9 +171,7 @@ class Estimates:
             )
         if found is not None:
             matrix = found.covariance(estimates, found.values[found.succeeded])
-        recipe = self._covariance.recipe
-        clusters = recipe.count if recipe.kind == "cluster" else None
-        return Uncertainty(solution.parameters, estimates, matrix, reliable, found, clusters)
+        return Uncertainty(solution.parameters, estimates, matrix, reliable, found, self._clusters)
 
     def _quantity(self, function: Callable[[Any], Any]) -> Quantity:
         with jax.enable_x64(True):

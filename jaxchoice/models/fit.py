@@ -149,7 +149,7 @@ class Fit(Estimates, ABC):
         if held := self._solution.parameters.fixed:
             notes.append(f"Fixed: {', '.join(f'{name} = {v:g}' for name, v in held.items())}.")
         title = f"{self.model.title}: {self.model.description}"
-        return Summary(title, facts, self.table(), notes, self.warnings, self._uncertainty.clusters)
+        return Summary(title, facts, self.table(), notes, self.warnings, self._clusters)
 
     def __repr__(self) -> str:
         return str(self.summary())

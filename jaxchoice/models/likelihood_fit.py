@@ -75,7 +75,7 @@ class LikelihoodFit(Fit):
         Under a robust, clustered or bootstrap covariance, the likelihood ratio is scaled by the
         ratio of that variance to the Hessian's.
         """
-        critical = critical_value(level, self._uncertainty.clusters)
+        critical = critical_value(level, self._clusters)
         found, table, known = self._solution.diagnosis, self.table(level), list(self._names)
         wanted = known if names is None else [names] if isinstance(names, str) else list(names)
         parameters = self._solution.parameters
