@@ -6,7 +6,7 @@ which your utilities capture, and your own derivatives of ``model.loglik``, keep
 
 import jax
 
-from jaxchoice import datasets
+from jaxchoice import datasets, plot
 from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.errors import DataError, EstimationWarning, IdentificationError, SpecificationError
 from jaxchoice.models.binary import BinaryLogit, BinaryProbit
@@ -20,6 +20,7 @@ from jaxchoice.models.fixed_effects_logit import FixedEffectsLogit
 from jaxchoice.models.gmm import GMM
 from jaxchoice.models.latent_class_logit import LatentClassLogit
 from jaxchoice.models.linear_gmm import LinearGMM
+from jaxchoice.models.loading import load
 from jaxchoice.models.mixed_logit import MixedLogit
 from jaxchoice.models.mle import MLE
 from jaxchoice.models.multinomial_logit import MultinomialLogit
@@ -27,6 +28,7 @@ from jaxchoice.models.multinomial_probit import MultinomialProbit
 from jaxchoice.models.nested_logit import NestedLogit
 from jaxchoice.models.ordered import OrderedLogit, OrderedProbit
 from jaxchoice.models.ranked_logit import RankedLogit
+from jaxchoice.report.comparison import compare
 from jaxchoice.spec.declarations import PerAlternative
 from jaxchoice.spec.distributions import (
     CensoredNormal,
@@ -77,9 +79,12 @@ __all__ = [
     "Triangular",
     "Uniform",
     "boxcox",
+    "compare",
     "control_function",
     "datasets",
+    "load",
     "lr_test",
+    "plot",
     "score_test",
     "vuong_test",
 ]

@@ -1,6 +1,7 @@
 """Data with known answers, and assertions that many tests share."""
 
 import warnings
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -93,6 +94,20 @@ def assert_exact_hessian(model, data, **options):
     assert_allclose(point.value, whole(x), rtol=1e-11)
     assert_allclose(point.gradient, jax.grad(whole)(x), rtol=1e-8, atol=1e-9)
     assert_allclose(-point.information, jax.hessian(whole)(x), rtol=1e-8, atol=1e-9)
+
+
+def at_params(fit, params):
+    """A fit that has other estimates."""
+    snapshot = fit._snapshot()
+    return snapshot._moved(replace(snapshot._uncertainty, estimates=np.asarray(params, float)), "")
+
+
+def delta_errors(fit, figures):
+    """Standard errors by central differences of ``figures(fit)`` in the parameters."""
+    steps = np.diag(fit.se * 1e-2)
+    ends = [[figures(at_params(fit, fit.params + s * step)) for s in (1, -1)] for step in steps]
+    slopes = np.array([np.asarray(up - down) for up, down in ends]).T / (2 * np.diag(steps))
+    return np.sqrt(np.sum(slopes @ fit.cov.to_numpy() * slopes, axis=-1))
 
 
 def doubted(pattern, run):

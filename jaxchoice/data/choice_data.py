@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data import edits
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.long import read_long
 from jaxchoice.data.survey import Survey
 from jaxchoice.data.wide import read_wide
 from jaxchoice.errors import DataError, counted, listing
+
+
+class Edit(NamedTuple):
+    before: ChoiceData
+    text: str
+    column: Hashable | None = None
 
 
 class ChoiceData:
@@ -21,11 +29,11 @@ class ChoiceData:
     Build one with :meth:`from_long` or :meth:`from_wide`, from a pandas, Polars or Arrow table.
     """
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, history: tuple[Edit, ...] = ()) -> None:
         if not isinstance(survey, Survey):
             raise DataError("Use ChoiceData.from_long(df, ...) or ChoiceData.from_wide(df, ...).")
         survey.check_offers()
-        self._survey = survey
+        self._survey, self._history = replace(survey, edits=tuple(e.text for e in history)), history
 
     @classmethod
     def from_long(
@@ -99,6 +107,40 @@ class ChoiceData:
             read_wide(frame, choice, alternatives, attributes or {}, available or {}, person)
         )
 
+    def change(
+        self,
+        column: Hashable,
+        alternative: Hashable | Sequence[Hashable] | None = None,
+        *,
+        multiply: float | None = None,
+        add: float | None = None,
+        to: Any = None,
+    ) -> ChoiceData:
+        """New data in which a column is multiplied, added to, or set to a number or a label.
+
+        ``alternative`` limits the change to one alternative, or to a list of them.
+        """
+        given = {"multiply": multiply, "add": add, "to": to}
+        given = {how: amount for how, amount in given.items() if amount is not None}
+        if len(given) != 1:
+            raise DataError("Pass one of multiply=, add= and to=. For two, call change twice.")
+        ((how, amount),) = given.items()
+        survey = edits.change(self._survey, column, alternative, how, amount)
+        whose = "" if alternative is None else f" of {alternative}"
+        return self._edited(survey, f"{column}{whose}: {how} {amount}", column)
+
+    def add_alternative(self, name: Hashable, *, like: Hashable) -> ChoiceData:
+        """New data with a copy of an alternative's attributes and availability, which nobody chose.
+
+        In forecasts it borrows that alternative's constant, own coefficients and nest.
+        """
+        survey = edits.add_alternative(self._survey, name, like)
+        return self._edited(survey, f"{name} added like {like}")
+
+    def drop_alternative(self, name: Hashable | Sequence[Hashable]) -> ChoiceData:
+        """New data without an alternative, or a list of them. Choices of it become missing."""
+        return self._edited(edits.drop_alternatives(self._survey, name), f"{name} dropped")
+
     @property
     def alternatives(self) -> list[Hashable] | None:
         """The labels of the alternatives, or None for unlabelled options."""
@@ -146,7 +188,11 @@ class ChoiceData:
             parts.append(f"up to {survey.sets.width} unlabelled options")
         else:
             parts.append(f"alternatives {listing(survey.alternatives)}")
-        return f"<ChoiceData: {'; '.join(parts)}{'' if survey.has_choice else '; no choices'}>"
+        parts += ["no choices"] * (not survey.has_choice)
+        return f"<ChoiceData: {'; '.join([*parts, *survey.edits])}>"
+
+    def _edited(self, survey: Survey, text: str, column: Hashable | None = None) -> ChoiceData:
+        return ChoiceData(survey, (*self._history, Edit(self, text, column)))
 
 
 def survey_of(data: Any) -> Survey:

@@ -100,6 +100,7 @@ def read_long(
         person_column=person,
         has_choice=choice is not None or rank is not None,
         gaps=tuple(gaps),
+        layout_columns=(*keys, choice, alternative, available, rank),
     )
 
 

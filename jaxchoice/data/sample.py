@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +57,14 @@ class Sample:
     @property
     def unit(self) -> str:
         return "person" if self.by_person else self.survey.noun
+
+    def take(self, keep: np.ndarray) -> Sample:
+        """Only the situations in a mask."""
+        units = np.unique(self.by_situation(np.arange(len(self.ids)))[keep])
+        survey = self.survey.take(keep)
+        return replace(
+            self, survey=survey, frequency=self.frequency[units], weights=self.weights[units]
+        )
 
     def describe(self) -> str:
         size = counted(self.nobs, self.survey.noun)
@@ -159,12 +168,20 @@ def select_sample(
     )
 
 
-def forecast_sample(survey: Survey, columns: Iterable[Hashable], *, panel: bool) -> Sample:
-    """Every situation, unweighted. Choices may be unknown; nothing else may."""
+def forecast_sample(
+    survey: Survey, columns: Iterable[Hashable], *, panel: bool, weights: Sequence[Hashable] = ()
+) -> Sample:
+    """Every situation, weighted by the product of any columns. Only choices may be unknown."""
+    complete_situations(survey, weights, _CANNOT_DROP)
+    for name in weights:
+        survey = survey.take(_read_weights(survey, name) > 0)
+    if not len(survey):
+        raise DataError(f"Every {survey.noun} has weight 0. Check the column {listing(weights)}.")
     complete_situations(survey, columns, _CANNOT_DROP, [g for g in survey.gaps if not g.in_choice])
     persons = survey.persons if panel else None
     ones = np.ones(len(persons.levels if persons else survey))
-    return Sample(survey, persons is not None, ones, ones, 1.0, None, None, 0, 0)
+    sample = Sample(survey, persons is not None, ones, ones, 1.0, None, None, 0, 0)
+    return replace(sample, weights=math.prod(map(sample.other_weights, weights), start=ones))
 
 
 def complete_situations(
@@ -175,9 +192,8 @@ def complete_situations(
     remedy = remedy and remedy.format(noun=survey.noun)
     for gap in gaps:
         if remedy and gap.situations.any():
-            raise DataError(
-                f"Column {quote(gap.column)} is missing in {describe_rows(gap.rows)}. {remedy}"
-            )
+            blank = f"Column {quote(gap.column)} is missing in {describe_rows(gap.rows)}."
+            raise DataError(f"{gap.cause or blank} {remedy}")
         keep &= ~gap.situations
     sets = survey.sets
     for name in columns:

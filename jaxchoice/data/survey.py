@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ class Gap:
     rows: pd.Index  # the user's row labels
     situations: np.ndarray  # a mask
     in_choice: bool
+    cause: str | None = None  # if it is not that the column has no value
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Survey:
     has_choice: bool
     gaps: tuple[Gap, ...]
     noun: str = "situation"  # what messages call one
+    layout_columns: tuple[Hashable, ...] = ()  # those that gave the ids, choices and availability
+    edits: tuple[str, ...] = ()  # in words
+    likes: Mapping[Hashable, Hashable] = field(default_factory=dict)  # added ones, and their models
+    donors: tuple[int, ...] | None = None  # in a forecast, whose parameters each alternative has
 
     def __len__(self) -> int:
         return len(self.sets)
@@ -52,6 +57,11 @@ class Survey:
     def labels(self) -> pd.Index:
         """Of the alternatives. Unlabelled options are numbered from 1."""
         return pd.Index(self.alternatives or range(1, self.sets.width + 1), tupleize_cols=False)
+
+    @property
+    def kin(self) -> np.ndarray:
+        """The alternative that each is treated as: itself, unless it borrows from another."""
+        return np.arange(self.alternative_count) if self.donors is None else np.array(self.donors)
 
     def table_of(self, values: np.ndarray, empty: float = 0.0) -> pd.DataFrame:
         """Values by slot, with a row per situation in the user's order, and a column per label."""

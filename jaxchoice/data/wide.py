@@ -111,6 +111,7 @@ def read_wide(
         person_column=person,
         has_choice=choice is not None,
         gaps=tuple(gaps),
+        layout_columns=(choice, person, *(s for s in available.values() if isinstance(s, str))),
     )
 
 

@@ -1,63 +1,45 @@
 """Choice probabilities, on the data of a fit or on new data."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from operator import attrgetter
 
 import numpy as np
 
 from jaxchoice.data.frame import describe_rows
 from jaxchoice.data.survey import Survey
+from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.objective import Objective
-from jaxchoice.engine.reducer import sweep
-from jaxchoice.errors import DataError, SpecificationError, listing
+from jaxchoice.engine.reducer import Kernel, sweep
+from jaxchoice.errors import SpecificationError
 from jaxchoice.inference.utility_checks import refuse_undefined
-from jaxchoice.spec.parameters import Entry, Parameters
 from jaxchoice.spec.utility import Design
 
 
-def carry_over(fitted: Parameters, theta: np.ndarray, design: Design) -> Parameters:
-    """A fit's parameters, laid out for new data that may list more alternatives."""
-    entries = [e._replace(value=value) for e, value in zip(fitted.entries, theta, strict=True)]
-    carried: list[Entry] = []
-    for old, new in zip(fitted.groups, design.parameters.groups, strict=True):
-        carried += entries[old.span]
-        carried += [Entry("", free=False, reported=False)] * (new.size - old.size)
-    own = entries[sum(group.size for group in fitted.groups) :]
-    return replace(design.parameters, entries=(*carried, *own))
-
-
-def refuse_new_alternatives(fitted: Design, survey: Survey, needs: tuple[str, ...]) -> None:
-    """An alternative that the fit never saw has no constant, and 0 would be a silent guess."""
-    own = [
-        label
-        for label, group in zip(fitted.parameters.labels, fitted.parameters.groups, strict=True)
-        if group.per_alternative
-    ]
-    own += needs
-    if not own or survey.alternatives is None:
-        return
-    new = survey.offered.copy()
-    new[: len(fitted.survey.offered)] &= ~fitted.survey.offered
-    if new.any():
-        labels = [survey.alternatives[j] for j in np.flatnonzero(new)]
-        raise DataError(
-            f"The fit never saw the alternatives {listing(labels)}, so it has no {listing(own)} "
-            "for them. Correct the labels, or mark them unavailable."
-        )
+def each_situation(
+    kernel_of: Callable[[Likelihood], Kernel],
+    objective: Objective,
+    theta: np.ndarray,
+    places: np.ndarray,
+    width: int,
+) -> np.ndarray:
+    """A kernel's line for each situation, with that of situation ``i`` in row ``places[i]``."""
+    values = np.zeros((len(places) + 1, width))
+    places = np.append(places, len(places))  # padding lands in the last line
+    for likelihood, layout, blocks in objective.parts:
+        done = 0
+        for result in sweep(
+            kernel_of(likelihood), blocks, (theta, likelihood.trim(objective.tables))
+        ):
+            situations = layout.situations[done : done + len(result.units)]
+            values[places[situations], : result.per_unit.shape[-1]] = result.per_unit
+            done += len(result.units)
+    return values[:-1]
 
 
 def probabilities(design: Design, objective: Objective, theta: np.ndarray) -> np.ndarray:
     """By situation and slot."""
-    survey = design.survey
-    values = np.zeros((len(survey) + 1, survey.sets.width))  # padding lands in the last line
-    for likelihood, layout, blocks in objective.parts:
-        done = 0
-        for result in sweep(
-            likelihood.probabilities, blocks, (theta, likelihood.trim(objective.tables))
-        ):
-            situations = layout.situations[done : done + len(result.units)]
-            values[situations, : result.per_unit.shape[-1]] = result.per_unit
-            done += len(result.units)
-    values = values[:-1]
+    places, width = np.arange(len(design.survey)), design.survey.sets.width
+    values = each_situation(attrgetter("probabilities"), objective, theta, places, width)
     if np.isnan(values).any():
         refuse_undefined(design, theta, "at the estimates")
         raise SpecificationError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxchoice.data.sets import ChoiceSets
 from jaxchoice.engine import stages
+from jaxchoice.engine.cases import Cases
 from jaxchoice.engine.layout import Chunk, chunk_builder, power_of_two, situation_layout
 from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.objective import Part
@@ -36,6 +37,10 @@ class ClosedForm(Likelihood):
     def depth(self) -> int:
         """How many values the family holds for each utility."""
         return 1
+
+    @property
+    def logit(self) -> bool:
+        return self.family.logit
 
     @property
     def diagonal(self) -> tuple[int, ...]:
@@ -74,10 +79,19 @@ class ClosedForm(Likelihood):
         return Part(self, layout, Blocks(layout.units, build, most))
 
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
-        return self._apply(self.family.log_likelihood, shared, chunk)
+        values = utilities(self.utility, shared[0], chunk.rows)
+        observed = chunk.rows.available, self._outcome(shared, chunk)
+        each = jax.vmap(self.family.log_likelihood, (0, 0, 0, None))
+        return each(values, *observed, self._own(shared))
 
-    def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
-        return (), self._apply(self.family.probabilities, shared, chunk)
+    def over_cases(self, shared: Shared, chunk: Chunk, function: Callable[[Cases], Any]) -> Any:
+        def values(columns: jax.Array, traits: Any) -> jax.Array:
+            rows = chunk.rows._replace(columns=columns)
+            return utilities(self.utility, shared[0], rows).T[..., None]
+
+        ones, outcome = jnp.ones((len(chunk.real), 1)), self._outcome(shared, chunk)
+        given = self.family, chunk.rows.available, outcome, self._own(shared)
+        return function(Cases(values, lambda traits: ones, *given))
 
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         theta, weights = shared[0], chunk.weights
@@ -97,11 +111,6 @@ class ClosedForm(Likelihood):
             )
             information -= jnp.pad(bend, (0, len(self.free)))
         return (second.loglik @ weights, scores @ weights, information), scores
-
-    def _apply(self, method: Any, shared: Shared, chunk: Chunk) -> jax.Array:
-        values = utilities(self.utility, shared[0], chunk.rows)
-        observed = chunk.rows.available, self._outcome(shared, chunk)
-        return jax.vmap(method, (0, 0, 0, None))(values, *observed, self._own(shared))
 
     def _own(self, shared: Shared) -> jax.Array:
         return shared[0][self.utility.size :]

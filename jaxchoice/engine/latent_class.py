@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.engine import stages
+from jaxchoice.engine.cases import Cases
 from jaxchoice.engine.layout import Chunk
 from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.persons import by_situation, sum_situations
 from jaxchoice.engine.utilities import over, slopes, utilities
-from jaxchoice.families.logit import Logit, log_probabilities
+from jaxchoice.families.logit import Logit
 from jaxchoice.spec.utility import Utility
 
 
@@ -45,19 +47,30 @@ class LatentClasses(Likelihood):
         )
         return traits @ coefficients.T @ np.eye(others, others + 1, 1)
 
+    def shares(self, theta: np.ndarray, traits: np.ndarray) -> np.ndarray:
+        """Each person's chance of each class."""
+        values = self.membership(theta, traits)
+        return np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
+
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
         return jax.nn.logsumexp(self._joint(shared, chunk), axis=1)
 
     def posterior(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         return (), jax.nn.softmax(self._joint(shared, chunk), axis=1).T
 
-    def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
-        known = shared[1].known
-        shares = jnp.exp(self._log_shares(shared, chunk)) if known is None else known[chunk.units]
-        each = jax.vmap(jax.vmap(log_probabilities), (0, None))(
-            self._utilities(shared, chunk), chunk.rows.available
-        )
-        return (), (jnp.exp(each) * by_situation(shares, chunk).T[..., None]).sum(axis=0)
+    def over_cases(self, shared: Shared, chunk: Chunk, function: Callable[[Cases], Any]) -> Any:
+        def values(columns: jax.Array, traits: Any) -> jax.Array:
+            moved = chunk._replace(rows=chunk.rows._replace(columns=columns))
+            return self._utilities(shared, moved).T
+
+        def shares(traits: Any) -> jax.Array:
+            if traits is not None:
+                return jax.nn.softmax(self.membership(shared[0], jnp.insert(traits, 0, 1.0, 1)))
+            if (known := shared[1].known) is not None:
+                return by_situation(known[chunk.units], chunk)
+            return by_situation(jnp.exp(self._log_shares(shared, chunk)), chunk)
+
+        return function(Cases(values, shares, Logit(), chunk.rows.available))
 
     def derivatives(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         utility, rows, weights = self.utility, chunk.rows, chunk.weights

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxchoice.engine.cases import Cases
 from jaxchoice.engine.layout import Chunk
 from jaxchoice.spec.utility import Row
 
@@ -33,8 +35,21 @@ class Likelihood(ABC):
         """The weighted value, gradient and information, and each unit's unweighted score."""
 
     @abstractmethod
+    def over_cases(self, shared: Shared, chunk: Chunk, function: Callable[[Cases], Any]) -> Any:
+        """The sum of a function over batches of draws, whose weights sum to 1."""
+
     def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         """Nothing to sum, and the probabilities by situation and slot."""
+
+        def mean(cases: Cases) -> jax.Array:
+            each = cases.probabilities(cases.utilities(chunk.rows.columns, None))
+            return (each * cases.weights(None)[None]).sum(axis=-1)
+
+        return (), self.over_cases(shared, chunk, mean).T
+
+    def fewer(self, tables: Any, draws: int, units: int) -> tuple[Likelihood, Any]:
+        """To predict on at most about so many draws, from tables padded to so many units."""
+        return self, None
 
     @property
     def has_details(self) -> bool:
@@ -44,6 +59,11 @@ class Likelihood(ABC):
     @property
     def simulates(self) -> bool:
         return False
+
+    @property
+    def logit(self) -> bool:
+        """Whether the probabilities at each draw are the logit's."""
+        return True
 
     def each(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         return (), self.contributions(shared, chunk)[None]

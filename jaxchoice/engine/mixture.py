@@ -19,6 +19,7 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine import proposals
+from jaxchoice.engine.cases import Cases
 from jaxchoice.engine.layout import Chunk, power_of_two, segment_length
 from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.mixture_general import GeneralStage
@@ -26,7 +27,7 @@ from jaxchoice.engine.mixture_linear import LinearStage
 from jaxchoice.engine.mixture_transformed import TransformedStage
 from jaxchoice.engine.objective import Part
 from jaxchoice.engine.persons import by_segment, by_situation, by_unit, lengths_of, person_blocks
-from jaxchoice.families.logit import log_probabilities
+from jaxchoice.families.logit import Logit
 from jaxchoice.spec.draws import Sampler
 from jaxchoice.spec.mixing import MixedUtility
 from jaxchoice.spec.quantiles import normal_quantile
@@ -135,21 +136,41 @@ class Mixture(Likelihood):
     def slope(self, shared: Shared, chunk: Chunk) -> tuple[Any, None]:
         return self.derivatives(shared, chunk)[0][:2], None
 
-    def probabilities(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
+    def over_cases(self, shared: Shared, chunk: Chunk, function: Callable[[Cases], Any]) -> Any:
         theta, draws = shared[0], shared[1].of(chunk.units)
         if draws.posterior is None:  # the population's tastes, wherever a person's own may lie
             draws = draws._replace(proposal=None)
-        stage, available = GeneralStage(self.mixed, theta, chunk), chunk.rows.available
-        by_draw = jax.vmap(jax.vmap(log_probabilities, (0, None)))
 
+        @jax.jit
         @jax.checkpoint
-        def add(batch: jax.Array, total: jax.Array) -> jax.Array:
+        def terms(batch: jax.Array) -> Any:
             draw, weights, _ = self._draw(draws, chunk, batch)
-            weights = weights if draws.posterior is None else draws.posterior[:, batch]
-            values = by_draw(stage.utilities(by_segment(draw, chunk)), available)
-            return total + jnp.exp(values + by_situation(weights, chunk)[..., None]).sum(axis=1)
+            weights = jnp.exp(weights if draws.posterior is None else draws.posterior[:, batch])
+            draw, weights = by_segment(draw, chunk), by_situation(weights, chunk)
+            return function(self.cases(theta, chunk, draw, weights))
 
-        return (), jax.lax.fori_loop(0, len(draws.log_weights), add, jnp.zeros(available.shape))
+        def add(total: Any, batch: Any) -> Any:
+            return jax.tree.map(jnp.add, total, terms(batch)), None
+
+        zeros = jax.tree.map(jnp.zeros_like, terms.eval_shape(np.int64(0)))
+        return jax.lax.scan(add, zeros, np.arange(len(draws.log_weights)))[0]
+
+    def cases(self, theta: jax.Array, chunk: Chunk, draw: jax.Array, weights: jax.Array) -> Cases:
+        """At draws (segments, lines, draws), with weights (situations, draws)."""
+
+        def values(columns: jax.Array, traits: Any) -> jax.Array:
+            lines = draw
+            if traits is not None:
+                own = traits[:: len(traits) // len(draw), :, None].repeat(draw.shape[-1], axis=2)
+                lines = jnp.concatenate([draw[:, : len(self.mixed.tastes)], own], axis=1)
+            moved = chunk._replace(rows=chunk.rows._replace(columns=columns))
+            return GeneralStage(self.mixed, theta, moved).utilities(lines).transpose(2, 0, 1)
+
+        return Cases(values, lambda traits: weights, Logit(), chunk.rows.available)
+
+    def fewer(self, tables: Draws, draws: int, units: int) -> tuple[Likelihood, Draws]:
+        keys = np.resize(tables.keys, (units, *tables.keys.shape[1:]))
+        return self, self.trim(tables.first(draws))._replace(keys=keys, traits=np.zeros((units, 0)))
 
     def posterior(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         """The log of each draw's weight given the person's choices, (draws, persons)."""

@@ -28,7 +28,8 @@ class GeneralStage:
             return array.reshape(*array.shape[:axis], *shape, *array.shape[axis + 1 :])
 
         columns, available, codes = chunk.rows
-        self.rows = Row(cut(columns, 1), cut(available), None if codes is None else cut(codes))
+        columns = jax.tree.map(partial(cut, axis=1), columns)
+        self.rows = Row(columns, cut(available), None if codes is None else cut(codes))
         self.chosen, self.real = cut(chunk.chosen), cut(chunk.real)
 
     def utilities(self, z: jax.Array) -> jax.Array:

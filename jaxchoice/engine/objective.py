@@ -53,6 +53,11 @@ class Objective:
         """A cheap approximation for the early steps. It runs the same compiled code."""
         return replace(self, share=share, tables=self.tables if tables is None else tables)
 
+    def streamed(self) -> Objective:
+        """For a pass or two, without a second copy of the columns."""
+        parts = tuple(part._replace(blocks=part.blocks.streamed()) for part in self.parts)
+        return replace(self, parts=parts)
+
     def reweighted(self, weights: np.ndarray, theta: np.ndarray) -> Objective:
         """The same data and compiled code, with other weights, starts and fixed values."""
         parts = tuple(part._replace(blocks=part.blocks.reweighted(weights)) for part in self.parts)

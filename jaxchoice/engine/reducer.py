@@ -13,7 +13,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial, reduce
+from functools import cache, cached_property, partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -60,30 +61,49 @@ class Blocks:
 
         ``units`` has a line for each chunk, with -1 for padding. A block has at most ``most``.
         """
-        self.units = units
+        self.units, self._build, self._most = units, build, most
         threads, chunks = thread_count(), len(units)
         count = min(chunks, threads * math.ceil(chunks / (most * threads)))
         self.edges = np.arange(count + 1) * chunks // count
         # Rounded up, so that a little more or less data needs no new compilation.
-        capacity = 1 << int(np.diff(self.edges).max() - 1).bit_length()
-        self.arrays = [  # built while the caller compiles
-            _submit(lambda span: jax.device_put(build(span, capacity)), slice(start, stop))
-            for start, stop in zip(self.edges[:-1], self.edges[1:], strict=True)
-        ]
+        self._capacity = 1 << int(np.diff(self.edges).max() - 1).bit_length()
+        self._streams = False
 
     def __len__(self) -> int:
-        return len(self.arrays)
+        return len(self.edges) - 1
+
+    def __getitem__(self, block: int) -> Any:
+        return self._made(block) if self._streams else self._kept[block].result()
+
+    @cached_property
+    def _kept(self) -> list[Future[Any]]:
+        """All are started when the first is asked for, and built while the caller compiles."""
+        return [_submit(self._made, block) for block in range(len(self))]
+
+    @cached_property
+    def shapes(self) -> Any:
+        example = self._build(slice(0, 1), self._capacity) if self._streams else self[0]
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), example)
+
+    def _made(self, block: int) -> Any:
+        return jax.device_put(self._build(slice(*self.edges[block : block + 2]), self._capacity))
+
+    def streamed(self) -> Blocks:
+        """For a pass or two: each block is built when it is needed, and not kept."""
+        other = Blocks(self.units, self._build, self._most)
+        other._streams, other._capacity = True, self._most
+        return other
 
     def reweighted(self, weights: np.ndarray) -> Blocks:
         """The columns are shared, not copied."""
         other, padded = copy.copy(self), np.append(weights, 0.0)[self.units]
-        other.arrays = []
-        for block, start, stop in zip(self.arrays, self.edges, self.edges[1:], strict=False):
-            chunk, future = block.result(), Future[Any]()
+        other._kept = []
+        for block, (start, stop) in enumerate(pairwise(self.edges)):
+            chunk, future = self[block], Future[Any]()
             own = np.zeros(chunk.weights.shape)
             own[: stop - start] = padded[start:stop]
             future.set_result(chunk._replace(weights=own))
-            other.arrays.append(future)
+            other._kept.append(future)
         return other
 
     def joined(self) -> Any:
@@ -94,7 +114,7 @@ class Blocks:
             return np.concatenate([np.asarray(a)[:n] for a, n in zip(parts, counts, strict=True)])
 
         with jax.ensure_compile_time_eval():
-            return jax.device_put(jax.tree.map(join, *(block.result() for block in self.arrays)))
+            return jax.device_put(jax.tree.map(join, *(self[i] for i in range(len(self)))))
 
 
 class Result(NamedTuple):
@@ -124,7 +144,7 @@ def sweep(
     room = [output.shape[0] for output in jax.tree.leaves(loop.out_info[1]) if per_unit]
 
     def run(block: int, count: int) -> Result:
-        arrays, (start, stop) = blocks.arrays[block].result(), blocks.edges[block : block + 2]
+        arrays, (start, stop) = blocks[block], blocks.edges[block : block + 2]
         stride, step = (stop - start) // count, min(room, default=count)
         pieces = []
         for first in range(0, count, step):
@@ -157,12 +177,13 @@ def sweep(
 
 def prepare(kernel: Kernel, blocks: Blocks, shared: Any) -> None:
     """Start compiling a kernel that will be needed later. Any error shows when it is run."""
+    blocks.shapes  # noqa: B018  A thread of the pool must not wait for blocks that queue behind it.
     _submit(_compiled_loop, kernel, blocks, shared)
 
 
 def _compiled_loop(kernel: Kernel, blocks: Blocks, shared: Any) -> Any:
     static = kernel.__func__, kernel.__self__
-    return compiled(_loop, static, shared, blocks.arrays[0].result(), np.zeros(3, np.uint32))
+    return compiled(_loop, static, shared, blocks.shapes, np.zeros(3, np.uint32))
 
 
 def warm_up_share(units: int, parameters: int) -> float:

@@ -1,9 +1,10 @@
 """A family that simulates each situation's probability from draws of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxchoice.engine.closed_form import ClosedForm
 from jaxchoice.engine.layout import Chunk
@@ -24,6 +25,11 @@ class SimulatedForm(ClosedForm):
     @property
     def depth(self) -> int:
         return self.draws
+
+    def fewer(self, tables: Any, draws: int, units: int) -> tuple[ClosedForm, Any]:
+        (points, keys), draws = tables, min(draws, self.draws)
+        padded = np.resize(keys, (units, keys.shape[1]))
+        return replace(self, draws=draws), (points[..., :draws], padded)
 
     def _outcome(self, shared: Shared, chunk: Chunk) -> Any:
         points, keys = shared[1]

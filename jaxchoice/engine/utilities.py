@@ -24,7 +24,7 @@ def over(rows: Row) -> stages.Over:
 
 def utilities(utility: Utility, theta: jax.Array, rows: Row) -> jax.Array:
     """Shape (rows, slots)."""
-    if utility.terms is None:
+    if utility.terms is None or isinstance(rows.columns, tuple):
         return over(rows)(partial(utility, utility.unpack(theta)))
     total = jnp.zeros((len(rows.available), utility.program.size))
     for run in _runs(utility, range(len(utility.groups))):

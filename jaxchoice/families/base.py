@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxchoice.errors import SpecificationError
+
 
 @dataclass(frozen=True)
 class Family:
@@ -17,6 +19,8 @@ class Family:
     differences_only: ClassVar[bool] = False  # a shift of all utilities changes nothing
     concave: ClassVar[bool] = False  # in its own parameters too
     costly: ClassVar[bool] = False  # each second derivative is worth saving
+    logit: ClassVar[bool] = False  # its probabilities are the logit's
+    may_cross: ClassVar[bool] = False  # its probabilities are negative where they do not exist
     reads_marks: ClassVar[bool] = False  # its outcome has a value in each slot
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
@@ -31,6 +35,15 @@ class Family:
         self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
     ) -> jax.Array:
         return jnp.exp(self.log_probabilities(utility, available, own))
+
+    def expected_maximum(
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
+    ) -> jax.Array:
+        """Of the utilities with their errors, up to a constant. Welfare needs it."""
+        raise SpecificationError(
+            "This family does not state the expected best utility, so welfare has no formula. "
+            "Pass welfare=False for shares and revenue alone."
+        )
 
 
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:

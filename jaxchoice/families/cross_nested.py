@@ -29,9 +29,19 @@ class CrossNested(Family):
         return jnp.where(jnp.array(self.alphas) < 0, rest, given)
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
-        groups, alphas = Groups(self.owners), self.allocations(own)
-        offered = available[jnp.array(self.owners)] & (alphas != 0)
-        values = groups.down(jnp.where(available, utility, 0.0))
-        values += jnp.log(jnp.where(alphas != 0, alphas, 1.0))
+        values, offered = self._by_link(utility, available, own)
         by_link = jnp.where(offered, self.links.log_probabilities(values, offered, own), 0.0)
-        return jnp.where(available, groups.logit(by_link, offered)[1], -jnp.inf)
+        return jnp.where(available, Groups(self.owners).logit(by_link, offered)[1], -jnp.inf)
+
+    def expected_maximum(
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
+    ) -> jax.Array:
+        return self.links.expected_maximum(*self._by_link(utility, available, own), outcome, own)
+
+    def _by_link(
+        self, utility: jax.Array, available: jax.Array, own: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        alphas = self.allocations(own)
+        offered = available[jnp.array(self.owners)] & (alphas != 0)
+        values = Groups(self.owners).down(jnp.where(available, utility, 0.0))
+        return values + jnp.log(jnp.where(alphas != 0, alphas, 1.0)), offered

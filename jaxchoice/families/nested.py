@@ -30,6 +30,20 @@ class Nested(Family):
     differences_only = True
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
+        _, values, offered, steps = self._climb(utility, available, own)
+        result = jnp.where(offered, logit.log_probabilities(values, offered), 0.0)
+        for groups, within in reversed(steps):
+            result = within + groups.down(result)
+        return jnp.where(available, result, -jnp.inf)
+
+    def expected_maximum(
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
+    ) -> jax.Array:
+        best, values, offered, _ = self._climb(utility, available, own)
+        return best + logit.Logit().expected_maximum(values, offered, outcome, own)
+
+    def _climb(self, utility: jax.Array, available: jax.Array, own: Any) -> Any:
+        """The best utility, the top nodes' values less that, which are offered, and each step."""
         best = jax.lax.stop_gradient(jnp.max(utility, where=available, initial=-jnp.inf))
         values, offered, steps = jnp.where(available, utility - best, 0.0), available, []
         for level in self.levels:
@@ -38,10 +52,7 @@ class Nested(Family):
             within, log_sums, offered = groups.logit(values * groups.down(1 / lambdas), offered)
             values = lambdas * log_sums
             steps.append((groups, within))
-        result = jnp.where(offered, logit.log_probabilities(values, offered), 0.0)
-        for groups, within in reversed(steps):
-            result = within + groups.down(result)
-        return jnp.where(available, result, -jnp.inf)
+        return best, values, offered, steps
 
 
 class Groups:

@@ -16,6 +16,7 @@ class Ordered(Family):
 
     link: Link
     concave = True
+    may_cross = True
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
         each = jax.vmap(self.log_likelihood, (None, None, 0, None))

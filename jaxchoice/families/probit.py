@@ -60,6 +60,16 @@ class Probit(Family):
             jnp.where(available, jax.lax.map(one, jnp.arange(len(utility))), -jnp.inf)
         )
 
+    def expected_maximum(
+        self, utility: jax.Array, available: jax.Array, outcome: Any, own: Any
+    ) -> jax.Array:
+        """By Stein's lemma, the chosen error's mean is the trace of covariance times dP/dV."""
+        values, factor = jnp.where(available, utility, 0.0), self.factor(own)
+        shares, push = jax.linearize(
+            lambda at: self.probabilities(at, available, outcome, own), values
+        )
+        return shares @ values + jnp.trace(jax.vmap(push)(factor @ factor.T))
+
     def factor(self, own: Any) -> Any:
         """In NumPy or in JAX."""
         where = np.array(self.cells)[..., None] == np.arange(len(own))

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxchoice.families import logit
 from jaxchoice.families.base import Family
+from jaxchoice.families.logit import Logit, log_probabilities
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,15 @@ class Ranked(Family):
 
     depth: int  # the places that are a choice
     differences_only = True
+    logit = True
     reads_marks = True
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
         """Of being ranked first."""
-        return logit.log_probabilities(utility, available)
+        return log_probabilities(utility, available)
+
+    probabilities = Logit.probabilities
+    expected_maximum = Logit.expected_maximum
 
     def log_likelihood(
         self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
@@ -28,5 +32,5 @@ class Ranked(Family):
         places = jnp.minimum(jnp.arange(1, self.depth + 1), outcome.max())[:, None]
         left = available[None] & ((outcome == 0)[None] | (outcome[None] >= places))
         picked = outcome[None] == jnp.arange(1, self.depth + 1)[:, None]
-        each = jax.vmap(logit.log_probabilities, (None, 0))(utility, left)
+        each = jax.vmap(log_probabilities, (None, 0))(utility, left)
         return jnp.where(picked, each, 0.0).sum()

@@ -4,6 +4,7 @@ import math
 from numbers import Real
 from statistics import NormalDist
 
+import numpy as np
 import pandas as pd
 
 from jaxchoice.errors import SpecificationError
@@ -28,7 +29,7 @@ def critical_value(level: float, clusters: int | None) -> float:
     return float(stdtrit(clusters - 1, (1 + level) / 2))
 
 
-def interval_table(estimates: pd.Series, errors: pd.Series, critical: float) -> pd.DataFrame:
+def interval_table(estimates: np.ndarray, errors: np.ndarray, critical: float) -> pd.DataFrame:
     margin = critical * errors
     return pd.DataFrame(
         {

@@ -23,6 +23,50 @@ class Replicate(NamedTuple):
     j: float = np.nan
 
 
+class InfluenceMoments(NamedTuple):
+    """The sums of the squares and cubes of the cases' influence on the parameters."""
+
+    squares: np.ndarray
+    cubes: np.ndarray
+
+    def moments(self) -> InfluenceMoments:
+        return self
+
+    def along(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cubes = [line @ (self.cubes @ line) @ line for line in slopes]
+        return np.sum(slopes @ self.squares * slopes, axis=1), np.array(cubes)
+
+    def turned(self, turn: np.ndarray) -> InfluenceMoments:
+        cubes = np.tensordot(turn, turn @ self.cubes @ turn.T, 1)
+        return InfluenceMoments(turn @ self.squares @ turn.T, cubes)
+
+
+class Influence(NamedTuple):
+    moves: np.ndarray  # (parameters, groups): how one case of each group moves the estimates
+    sizes: np.ndarray  # the cases in each group
+
+    def moments(self) -> InfluenceMoments:
+        moves = self._centred()
+        weighted = moves * self.sizes
+        cubes = np.array([(weighted * line) @ moves.T for line in moves])
+        return InfluenceMoments(weighted @ moves.T, cubes)
+
+    def along(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sums of squares and of cubes for some figures."""
+        moves, sums = self._centred(), np.empty((2, len(slopes)))
+        for i, line in enumerate(slopes):  # all at once would hold figures times groups
+            own = line @ moves
+            squares = own * own * self.sizes
+            sums[:, i] = squares.sum(), squares @ own
+        return sums[0], sums[1]
+
+    def turned(self, turn: np.ndarray) -> Influence:
+        return self._replace(moves=turn @ self.moves)
+
+    def _centred(self) -> np.ndarray:
+        return self.moves - np.average(self.moves, 1, self.sizes)[:, None]
+
+
 @dataclass(frozen=True)
 class Replicates:
     """All in terms of the reported parameters."""
@@ -32,8 +76,7 @@ class Replicates:
     description: str
     interval: str
     analytic: np.ndarray  # the fit's covariance before the bootstrap
-    influence: np.ndarray  # (parameters, groups): how one case of each group moves the estimates
-    sizes: np.ndarray  # the cases in each group
+    influence: Influence | InfluenceMoments | None
     covariances: np.ndarray | None  # of each replicate, for studentized intervals
     j: np.ndarray
     scale: float | None = None  # for survey weights: of the sum of squares about the estimates
@@ -50,6 +93,15 @@ class Replicates:
         if self.scale is None:
             return np.atleast_2d(np.cov(values, rowvar=False))
         return self.scale * (values - estimates).T @ (values - estimates)
+
+    def variances(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The diagonal of that, for figures that are too many for the whole."""
+        if len(values) < 2 or (self.scale is not None and self.causes):
+            return np.full(len(estimates), np.nan)
+        with np.errstate(invalid="ignore"):
+            if self.scale is None:
+                return values.var(axis=0, ddof=1)
+            return self.scale * np.sum((values - estimates) ** 2, axis=0)
 
     def limits(
         self,
@@ -101,10 +153,9 @@ class Replicates:
 
         below = (np.mean(values < estimates, axis=0) + np.mean(values <= estimates, axis=0)) / 2
         bias = ndtri(np.clip(below, 0.5 / len(values), 1 - 0.5 / len(values)))
-        moves = slopes @ self.influence
-        moves -= np.average(moves, 1, self.sizes)[:, None]
-        spread = (moves**2 @ self.sizes) ** 1.5
-        acceleration = moves**3 @ self.sizes / (6 * np.where(spread > 0, spread, 1))
+        assert self.influence is not None
+        squares, cubes = self.influence.along(slopes)
+        acceleration = cubes / (6 * np.where(squares > 0, squares, 1) ** 1.5)
         shifted = bias + ndtri(tails)
         return ndtr(bias + shifted / (1 - acceleration * shifted))
 

@@ -8,16 +8,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxchoice.engine.compiler import compiled
 from jaxchoice.errors import SpecificationError, listing
+from jaxchoice.inference.figures import Figures
 from jaxchoice.inference.hypothesis import HypothesisTest
 from jaxchoice.inference.intervals import critical_value, if_few, interval_table
 from jaxchoice.inference.replicates import Replicates
 from jaxchoice.spec.parameters import Parameters
-from jaxchoice.spec.program import Program
-from jaxchoice.spec.quantity import Quantity
-
-_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -31,40 +27,50 @@ class Uncertainty:
     replicates: Replicates | None
     clusters: int | None
 
-    def table(self, quantity: Quantity | None, level: float) -> pd.DataFrame:
-        """For the parameters themselves if there is no quantity."""
-        estimates, slopes, variance, values = self._spread(quantity)
-        table = self._frame(quantity, estimates, variance, level)
-        if (replicates := self.replicates) is not None and replicates.interval != "normal":
+    def table(self, figures: Figures | None, level: float) -> pd.DataFrame:
+        """For the parameters themselves if there are no figures."""
+        estimates, slopes, values = self._spread(figures)
+        if (replicates := self.replicates) is None:
+            variances = np.sum(slopes @ self.covariance * slopes, axis=1)
+        else:
+            variances = replicates.variances(estimates, values)
+        table = self._frame(figures, estimates, variances, level)
+        if replicates is not None and replicates.interval != "normal":
             own = None
             if replicates.interval == "studentized":
-                own = self._at(quantity, replicates.values[replicates.succeeded], slopes=True)
-            table[["lower", "upper"]] = replicates.limits(estimates, slopes, values, own, level).T
+                own = self.at(figures, replicates.values[replicates.succeeded], True)[..., 1:]
+            with np.errstate(invalid="ignore"):
+                limits = replicates.limits(estimates, slopes, values, own, level)
+            table[["lower", "upper"]] = np.where(variances == 0, estimates, limits).T
         return self._masked(table, slopes)
 
+    def expanded(self, points: np.ndarray) -> np.ndarray:
+        """Flat vectors, from values of the estimated parameters."""
+        thetas = np.tile(self.parameters.values, (len(points), 1))
+        thetas[:, self.parameters.free] = points
+        return thetas
+
     def simulated_table(
-        self, quantity: Quantity, level: float, draws: int, seed: int
+        self, figures: Figures, level: float, draws: int, seed: int
     ) -> pd.DataFrame:
         """Krinsky and Robb's: the figures at normal draws of the parameters."""
-        estimates, slopes, *_ = self._spread(quantity)
+        estimates, slopes, _ = self._spread(figures)
         scale = np.sqrt(np.diag(self.covariance))
         scale = np.where(scale > 0, scale, 1.0)
         variances, axes = np.linalg.eigh(np.nan_to_num(self.covariance / scale / scale[:, None]))
         normals = np.random.default_rng(seed).normal(size=(draws, len(scale)))
-        values = self._at(
-            quantity,
-            self.estimates + (normals * np.sqrt(np.maximum(variances, 0))) @ axes.T * scale,
-        )
-        _require_defined(values, quantity, "draws")
-        table = self._frame(quantity, estimates, np.atleast_2d(np.cov(values.T)), level)
+        points = self.estimates + (normals * np.sqrt(np.maximum(variances, 0))) @ axes.T * scale
+        values = self.at(figures, points)[..., 0]
+        _require_defined(values, figures, "draws")
+        table = self._frame(figures, estimates, values.var(axis=0, ddof=1), level)
         table[["lower", "upper"]] = np.quantile(
             values, [(1 - level) / 2, (1 + level) / 2], axis=0
         ).T
         return self._masked(table, slopes)
 
-    def wald(self, quantity: Quantity) -> HypothesisTest:
-        gaps, slopes, variance, _ = self._spread(quantity)
-        name = f"Wald test of {listing(quantity.names, 4)}"
+    def wald(self, figures: Figures) -> HypothesisTest:
+        gaps, slopes, variance = self._jointly(figures)
+        name = f"Wald test of {listing(figures.keys, 4)}"
         if (unreliable := slopes.any(axis=0) & ~self.reliable).any() or np.isnan(variance).any():
             names = listing(np.array(self.parameters.names)[unreliable])
             doubt = f"{names or 'a parameter'} has no standard error; on a bound, use jc.lr_test"
@@ -76,7 +82,7 @@ class Uncertainty:
             or np.linalg.matrix_rank(variance / errors / errors[:, None], 1e-11) < len(gaps)
         ):
             raise SpecificationError(
-                f"The restrictions {listing(quantity.names)} repeat one another, concern fixed "
+                f"The restrictions {listing(figures.keys)} repeat one another, concern fixed "
                 "parameters, or outnumber the independent groups. Test fewer."
             )
         statistic = (
@@ -85,9 +91,9 @@ class Uncertainty:
         few = if_few(self.clusters, len(gaps))
         return HypothesisTest(name, float(statistic), len(gaps), clusters=few)
 
-    def fieller(self, pair: Quantity, name: str, level: float) -> pd.DataFrame:
+    def fieller(self, pair: Figures, name: str, level: float) -> pd.DataFrame:
         """The ratios r that a Wald test of top - r * bottom = 0 does not reject."""
-        (top, bottom), slopes, variance, _ = self._spread(pair)
+        (top, bottom), slopes, variance = self._jointly(pair)
         form = (
             np.outer([top, bottom], [top, bottom])
             - critical_value(level, self.clusters) ** 2 * variance
@@ -105,54 +111,45 @@ class Uncertainty:
         table.insert(0, "estimate", top / bottom)
         return self._masked(table, abs(slopes).sum(axis=0)[None].repeat(len(limits), axis=0))
 
-    def _spread(
-        self, quantity: Quantity | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The figures, their slopes, their covariance, and their values in any replicates."""
-        estimates, slopes = (self._at(quantity, self.estimates[None], s)[0] for s in (False, True))
-        if quantity is not None and (undefined := np.isnan(estimates)).any():
+    def _spread(self, figures: Figures | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The figures, their slopes, and their values in any replicates."""
+        (lines,) = self.at(figures, self.estimates[None], slopes=True)
+        estimates, slopes = lines[:, 0], lines[:, 1:]
+        if figures is not None and (undefined := np.isnan(estimates)).any():
             raise SpecificationError(
-                f"{listing(np.array(quantity.names, object)[undefined])} is not finite at the "
-                "estimates. Look for a log or root of a negative parameter."
+                f"{listing(figures.index[undefined])} is not finite at the estimates. Look for a "
+                "log or root of a negative number, or the slope of a root at 0."
             )
-        if (replicates := self.replicates) is None:
-            return estimates, slopes, slopes @ self.covariance @ slopes.T, estimates[None]
-        values = self._at(quantity, replicates.values[replicates.succeeded])
-        _require_defined(values, quantity, "replicates")
-        return estimates, slopes, replicates.covariance(estimates, values), values
+        if (replicates := self.replicates) is None or not replicates.succeeded.any():
+            return estimates, slopes, np.empty((0, len(estimates)))
+        values = self.at(figures, replicates.values[replicates.succeeded])[..., 0]
+        _require_defined(np.where(np.isinf(estimates), 0.0, values), figures, "replicates")
+        return estimates, slopes, values
 
-    def _at(
-        self, quantity: Quantity | None, points: np.ndarray, slopes: bool = False
-    ) -> np.ndarray:
-        if quantity is None:
-            return (
-                np.broadcast_to(np.eye(points.shape[1]), (*points.shape, points.shape[1]))
-                if slopes
-                else points
-            )
-        size, free = 1 if len(points) <= 1 else _BATCH, self.parameters.free
-        thetas = np.tile(
-            self.parameters.expand(self.estimates), (max(1, -(-len(points) // size)) * size, 1)
-        )
-        thetas[: len(points), free] = points
-        with jax.enable_x64(True):
-            function = compiled(_figures, (quantity.program,), thetas[:size])
-            found = np.concatenate(
-                [function(part)[slopes] for part in np.split(thetas, len(thetas) // size)]
-            )
-        return found[: len(points), :, free] if slopes else found[: len(points)]
+    def _jointly(self, figures: Figures) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The figures, their slopes, and their covariance."""
+        estimates, slopes, values = self._spread(figures)
+        if self.replicates is None:
+            return estimates, slopes, slopes @ self.covariance @ slopes.T
+        return estimates, slopes, self.replicates.covariance(estimates, values)
+
+    def at(self, figures: Figures | None, points: np.ndarray, slopes: bool = False) -> np.ndarray:
+        """Shape (points, figures, lines)."""
+        if figures is not None:
+            with jax.enable_x64(True):
+                return figures.evaluate(self.expanded(points), slopes).swapaxes(0, 1)
+        size = points.shape[1]
+        identity = np.broadcast_to(np.eye(size, size * slopes), (len(points), size, size * slopes))
+        return np.concatenate([points[..., None], identity], axis=2)
 
     def _frame(
-        self, quantity: Quantity | None, estimates: np.ndarray, variance: np.ndarray, level: float
+        self, figures: Figures | None, estimates: np.ndarray, variances: np.ndarray, level: float
     ) -> pd.DataFrame:
         index = (
-            pd.Index(self.parameters.names, name="parameter")
-            if quantity is None
-            else pd.Index(quantity.names)
+            pd.Index(self.parameters.names, name="parameter") if figures is None else figures.index
         )
-        errors = np.sqrt(np.maximum(np.diag(variance), 0))
-        critical = critical_value(level, self.clusters)
-        return interval_table(pd.Series(estimates, index), pd.Series(errors, index), critical)
+        errors, critical = np.sqrt(np.maximum(variances, 0)), critical_value(level, self.clusters)
+        return interval_table(estimates, errors, critical).set_axis(index)
 
     def _masked(self, table: pd.DataFrame, slopes: np.ndarray) -> pd.DataFrame:
         """A figure that rests on a parameter without a standard error has none either."""
@@ -161,17 +158,10 @@ class Uncertainty:
         return table
 
 
-def _figures(program: Program, thetas: jax.Array) -> tuple[jax.Array, jax.Array]:
-    def figures(theta: jax.Array) -> jax.Array:
-        return program([theta])
-
-    return jax.vmap(figures)(thetas), jax.vmap(jax.jacfwd(figures))(thetas)
-
-
-def _require_defined(values: np.ndarray, quantity: Quantity | None, noun: str) -> None:
-    if quantity is not None and (undefined := ~np.isfinite(values)).any():
+def _require_defined(values: np.ndarray, figures: Figures | None, noun: str) -> None:
+    if figures is not None and (undefined := ~np.isfinite(values)).any():
         raise SpecificationError(
-            f"{listing(np.array(quantity.names, object)[undefined.any(axis=0)])} is not finite in "
+            f"{listing(figures.index[undefined.any(axis=0)])} is not finite in "
             f"{undefined.any(axis=1).sum():,} of the {len(values):,} {noun}. Look for a log or "
             "root of a parameter that can change sign, or use method='delta'."
         )

@@ -96,6 +96,13 @@ def refuse_bad_indices(
             )
 
 
+def first_utilities(design: Design, theta: np.ndarray, count: int) -> np.ndarray:
+    """Of the first few situations, with 0 for what is unavailable."""
+    rows = _rows(design.survey, design.columns, np.arange(count))
+    one_row = isinstance(design.survey.sets, RowSets)
+    return np.where(one_row or rows.available, _utilities(design, theta, rows), 0.0)
+
+
 def _batches(survey: Survey) -> Iterator[np.ndarray]:
     step = min(power_of_two(len(survey)), power_of_two(_CELLS / survey.sets.width))
     for start in range(0, len(survey), step):

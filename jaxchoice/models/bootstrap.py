@@ -20,7 +20,7 @@ from jaxchoice.errors import (
     require_count,
     require_option,
 )
-from jaxchoice.inference.replicates import INTERVALS, Replicate, Replicates
+from jaxchoice.inference.replicates import INTERVALS, Influence, Replicate, Replicates
 from jaxchoice.inference.resampling import Resampling
 
 MAX_REPLICATES = 10**6
@@ -100,8 +100,7 @@ def run(
         description=description,
         interval=interval,
         analytic=turn @ fit._covariance.matrix @ turn.T,
-        influence=turn @ fit._influence() @ scheme.by_group(fit._scores()),
-        sizes=scheme.sizes,
+        influence=Influence(turn @ fit._influence() @ scheme.by_group(fit._scores()), scheme.sizes),
         covariances=np.array([np.diag(blank) if r.x is None else r.covariance for r in found])
         if studentized
         else None,

@@ -10,11 +10,11 @@ import numpy as np
 from jaxchoice.data.choice_data import ChoiceData, survey_of
 from jaxchoice.data.sample import Sample
 from jaxchoice.data.survey import Survey
-from jaxchoice.effects.predict import refuse_new_alternatives
 from jaxchoice.effects.simulate import draw_order, with_choices
 from jaxchoice.errors import DataError, SpecificationError
 from jaxchoice.models.discrete_model import DiscreteModel, Result
 from jaxchoice.models.likelihood_model import Forecast
+from jaxchoice.spec.borrowing import with_donors
 from jaxchoice.spec.declarations import check_params
 from jaxchoice.spec.formula import UtilityFormula
 from jaxchoice.spec.utility import Design
@@ -51,10 +51,9 @@ class ChoiceModel(DiscreteModel[Result]):
     def _survey(self, data: Any) -> Survey:
         return survey_of(data).unpack() if self._by_label else survey_of(data)
 
-    def _new_survey(self, data: Any, fitted: Design) -> Survey:
+    def _new_survey(self, data: Any, fitted: Design, like: Any = None) -> Survey:
         survey = self._survey(data).align(fitted.survey.alternatives)
-        refuse_new_alternatives(fitted, survey, self._by_label)
-        return survey
+        return with_donors(survey, fitted, like, self._by_label)
 
     def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
         sample = super()._sample(survey, columns, **options)

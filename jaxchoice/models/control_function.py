@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from jaxchoice.errors import SpecificationError
 from jaxchoice.models.binary import BinaryModel
 from jaxchoice.models.choice_model import ChoiceModel
 from jaxchoice.models.ordered import OrderedModel
-from jaxchoice.spec.control import WithControl
-from jaxchoice.spec.traits import WithTraits
+from jaxchoice.spec.control import with_control
 
 Model = TypeVar("Model", bound=ChoiceModel[Any] | BinaryModel | OrderedModel)
 
@@ -26,12 +24,6 @@ def control_function(model: Model, first_stage: str) -> Model:
         raise SpecificationError(
             "A control function is for a model of choice data, or a binary or ordered one."
         )
-    outer = model._specification
-    inner = outer.inner if isinstance(outer, WithTraits) else outer
-    if isinstance(inner, WithControl):
-        raise SpecificationError("A model can have one control function.")
-    controlled, result = WithControl.parse(inner, first_stage), copy.copy(model)
-    result._specification = (
-        replace(outer, inner=controlled) if isinstance(outer, WithTraits) else controlled
-    )
+    result = copy.copy(model)
+    result._specification = with_control(model._specification, first_stage)
     return result

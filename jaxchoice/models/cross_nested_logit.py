@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -118,6 +118,13 @@ class CrossNestedLogit(NestedLogit):
         again = model._problem(sample, design, model._declared(sample, design))
         return model._solve(replace(again, turn=problem.turn), recipe, optimizer)
 
+    def _settled(self, fitted: Problem) -> dict[str, Any]:
+        return super()._settled(fitted) | {"never_last": sorted(self._never_last)}
+
+    def _resumed(self, settled: dict[str, Any]) -> Self:
+        self._never_last = frozenset(settled["never_last"])
+        return super()._resumed(settled)
+
     def _parameters(self, sample: Sample, design: Design) -> Parameters:
         entries = []
         for own in self._links(design.survey):
@@ -136,14 +143,15 @@ class CrossNestedLogit(NestedLogit):
         owners: list[int] = []
         parents: list[int] = []
         alphas: list[int] = []
-        place = lambdas[-1] + 1
-        for alternative, own in enumerate(self._links(design.survey)):
-            nests = [link.nest for link in own] or [len(lambdas)]
-            lambdas += [-1] * (not own)
+        by_alternative = self._links(design.survey)
+        starts = lambdas[-1] + 1 + np.cumsum([0, *(len(own[1:]) for own in by_alternative)])
+        for alternative, donor in enumerate(design.survey.kin.tolist()):
+            source = alternative if by_alternative[alternative] else donor
+            nests = [link.nest for link in by_alternative[source]] or [len(lambdas)]
+            lambdas += [-1] * (not by_alternative[source])
             owners += [alternative] * len(nests)
             parents += nests
-            alphas += [*range(place, place + len(nests) - 1), -1]
-            place += len(nests) - 1
+            alphas += [*range(starts[source], starts[source + 1]), -1]
         links = Nested((Level(tuple(parents), tuple(lambdas)),))
         return CrossNested(links, tuple(owners), tuple(alphas))
 

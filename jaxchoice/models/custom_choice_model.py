@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.data.sample import Sample
+from jaxchoice.data.survey import Survey
+from jaxchoice.engine.compiler import compiled
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, quote
 from jaxchoice.families.custom import Custom
@@ -22,7 +25,7 @@ from jaxchoice.spec.mistakes import explained
 from jaxchoice.spec.namespaces import Alternatives, ParameterSpace, Situation
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.program import Program
-from jaxchoice.spec.utility import Design, example
+from jaxchoice.spec.utility import Design, Specification, example
 
 
 class CustomChoiceModel(ChoiceModel[DiscreteFit]):
@@ -59,9 +62,13 @@ class CustomChoiceModel(ChoiceModel[DiscreteFit]):
         return design.parameters.extend(declare(self._declarations, design.survey, True).entries)
 
     def _family(self, design: Design) -> Custom:
-        own, width = declare(self._declarations, design.survey, False), design.survey.sets.width
+        return self._traced(design.survey, design.survey)
+
+    def _traced(self, survey: Survey, fitted: Survey) -> Custom:
+        own, width = declare(self._declarations, fitted, False), survey.sets.width
+        kin = np.minimum(survey.kin, fitted.alternative_count - 1)
         pairs = list(zip(own.labels, own.groups, strict=True))
-        alternatives = Alternatives(design.survey.alternatives)
+        alternatives = Alternatives(survey.alternatives)
 
         def no_column(name: Hashable) -> jax.Array:
             raise SpecificationError(
@@ -72,9 +79,12 @@ class CustomChoiceModel(ChoiceModel[DiscreteFit]):
         def log_probabilities(params: list[Any], utility: Any, available: Any) -> jax.Array:
             values = {label: group.read(params[0]) for label, group in pairs}
             per_alternative = {label for label, group in pairs if group.per_alternative}
+            values |= {label: values[label][kin] for label in sorted(per_alternative)}
             result = self._function(
                 ParameterSpace(values, per_alternative, alternatives),
-                Situation(no_column, available, jnp.arange(width), alternatives, utility=utility),
+                Situation(
+                    no_column, available, jnp.asarray(survey.kin), alternatives, utility=utility
+                ),
             )
             if getattr(result, "shape", None) != (width,):
                 raise SpecificationError(
@@ -87,13 +97,20 @@ class CustomChoiceModel(ChoiceModel[DiscreteFit]):
             return Custom(Program(log_probabilities, [example((len(own.entries),))], *inputs))
 
     def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
-        forecast = super()._carried(fitted, theta, sample)
-        if self._family(forecast[1]) != fitted.family:
+        sample, design, parameters = super()._carried(fitted, theta, sample)
+        if self._family(fitted.design) != fitted.family:
             raise SpecificationError(
                 "The family differs from that of the fit: a value that log_probabilities captures "
-                "has changed, or the data lists other alternatives. Restore them, or refit."
+                "has changed. Restore it, or refit."
             )
-        return forecast
+        family = self._traced(design.survey, fitted.design.survey)
+        return sample, replace(design, family=family), parameters
+
+    def _probe(self, fitted: Problem, learned: Specification, survey: Survey) -> np.ndarray:
+        own = 0.5 + np.cos(np.arange(len(fitted.parameters.entries) - fitted.utility.size)) / 4
+        inputs = np.sin(np.arange(survey.sets.width)), survey.offered, own
+        values = compiled(Custom.log_probabilities, (fitted.family,), *inputs)(*inputs)
+        return np.append(super()._probe(fitted, learned, survey), values)
 
     def _maximize(self, problem: Problem, optimizer: Optimizer) -> Maximum:
         problem, search, reached = super()._maximize(problem, optimizer)

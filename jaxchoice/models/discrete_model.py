@@ -10,9 +10,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data.edits import carried, with_columns
 from jaxchoice.data.sample import Sample, forecast_sample
 from jaxchoice.data.survey import Survey
-from jaxchoice.effects.predict import carry_over, crossing, probabilities
+from jaxchoice.effects.predict import crossing, probabilities
 from jaxchoice.errors import DataError, EstimationWarning, SpecificationError, require_count
 from jaxchoice.inference.null_models import constants_only, equal_shares
 from jaxchoice.inference.utility_checks import check_utility
@@ -47,29 +48,56 @@ class DiscreteModel(LikelihoodModel[Result]):
         """Data to simulate on, which may lack outcomes."""
         return self._survey(data)
 
-    def _blank_forecast(self, survey: Survey) -> tuple[Sample, Design]:
-        specification = self._specification.inspect(survey)
-        sample = forecast_sample(survey, specification.columns, panel=self._panel)
-        return sample, specification.design(survey)
-
     def _equal_shares(self, sample: Sample) -> float:
         return equal_shares(sample)
 
     def _constants_only(self, problem: Problem) -> float:
         return constants_only(problem.sample, problem.family)
 
-    def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
-        if data is None:
-            return fitted.sample, fitted.design, carry_over(fitted.parameters, theta, fitted.design)
-        survey, columns = self._new_survey(data, fitted.design), fitted.design.learned.columns
-        for name in [
-            n for n in columns if str(n).startswith("residual[") and n not in survey.table.names
-        ]:
+    def _traits(self, design: Design) -> list[tuple[str, np.ndarray]]:
+        """The chooser's traits that the likelihood reads beside the utility's columns."""
+        return []
+
+    def _shifts(self, problem: Problem) -> list[list[int]]:
+        """For each constant, the places that calibration moves together."""
+        parameters, utility = problem.design.parameters, problem.utility
+        if "Intercept" in parameters.labels:
+            groups = [parameters.labels.index("Intercept")]
+        else:
+            groups = [i for i in range(len(parameters.groups)) if utility.is_constant(i)]
+        return [[place] for place in utility.entries(groups).tolist()]
+
+    def _forecast_survey(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any) -> Survey:
+        """With a control function, the fit's data and edits of it keep their residuals."""
+        design = fitted.design
+        survey = design.survey if data is None else self._new_survey(data, design, like)
+        label = next((n for n in design.learned.columns if str(n).startswith("residual[")), None)
+        if label is None or label in survey.table.names:
+            return survey
+        residuals = None
+        if design.control is not None:
+            residuals = design.control.residuals(theta, len(design.survey.table))
+            residuals = carried(residuals, design.survey.table, survey.table)
+        if residuals is None:
             raise DataError(
-                f"New data needs the column {name!r}, as a changed price must not change it. Take "
+                f"New data needs the column {label!r}, as a changed price must not change it. Take "
                 "it from fit.residuals(), or set it to 0 for a market with average unobservables."
             )
+        return with_columns(survey, {label: residuals})
+
+    def _forecast(
+        self, fitted: Problem, theta: np.ndarray, data: Any, like: Any = None
+    ) -> Forecast:
+        if data is None and like is None:
+            return fitted.sample, fitted.design, fitted.parameters.holding(theta)
+        survey, columns = (
+            self._forecast_survey(fitted, theta, data, like),
+            fitted.design.learned.columns,
+        )
         return self._carried(fitted, theta, forecast_sample(survey, columns, panel=self._panel))
+
+    def _predictor(self, forecast: Forecast) -> Problem:
+        return self._problem(*forecast)
 
     def _hits(self, problem: Problem, theta: np.ndarray) -> np.ndarray | None:
         """Alternatives that tie for likeliest share the hit."""
@@ -82,27 +110,29 @@ class DiscreteModel(LikelihoodModel[Result]):
 
     def _probabilities(self, forecast: Forecast) -> np.ndarray:
         _, design, parameters = forecast
-        return probabilities(design, self._problem(*forecast).objective, parameters.values)
+        return probabilities(
+            design, self._predictor(forecast).objective.streamed(), parameters.values
+        )
 
     def _fitted_probabilities(self, fitted: Problem, theta: np.ndarray) -> np.ndarray:
         return probabilities(fitted.design, fitted.objective, theta)
 
-    def _predict(self, fitted: Problem, theta: np.ndarray, data: Any) -> pd.DataFrame:
+    def _predict(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any) -> pd.DataFrame:
         if data is None:
             survey, values = (
                 fitted.design.survey,
                 self._fitted_probabilities(fitted, theta),
             )
         else:
-            forecast = self._forecast(fitted, theta, data)
+            forecast = self._forecast(fitted, theta, data, like)
             survey, values = forecast[0].survey, self._probabilities(forecast)
         for message in crossing(survey, values):
-            warnings.warn(message, EstimationWarning, stacklevel=3)
+            warnings.warn(message, EstimationWarning, stacklevel=4)
             values[values < 0] = np.nan
         return survey.table_of(values)
 
-    def _simulate(self, fitted: Problem, theta: np.ndarray, data: Any, seed: int) -> Any:
-        return self._draw(self._forecast(fitted, theta, data), _generator(seed))
+    def _simulate(self, fitted: Problem, theta: np.ndarray, data: Any, seed: int, like: Any) -> Any:
+        return self._draw(self._forecast(fitted, theta, data, like), _generator(seed))
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -2,60 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.sample import Sample
 from jaxchoice.errors import (
     SpecificationError,
     require_count,
     require_option,
 )
-from jaxchoice.inference.covariance import Covariance
-from jaxchoice.inference.diagnosis import Diagnosis
+from jaxchoice.inference.figures import Figures, traced
 from jaxchoice.inference.hypothesis import HypothesisTest
-from jaxchoice.inference.replicates import Replicates
+from jaxchoice.inference.replicates import INTERVALS, Replicates
 from jaxchoice.inference.uncertainty import Uncertainty
+from jaxchoice.report import archive
+from jaxchoice.report.summary import Summary
 from jaxchoice.spec.draws import require_draws
-from jaxchoice.spec.parameters import Parameters
-from jaxchoice.spec.quantity import Quantity, restrictions, trace_quantity
+from jaxchoice.spec.quantity import restrictions, trace_quantity
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Where a search ended, and the verdict on it."""
+def in_float64(method: Method) -> Method:
+    """The user may have switched JAX back to 32 bits since the import."""
 
-    parameters: Parameters
-    estimates: np.ndarray
-    diagnosis: Diagnosis
-    iterations: int
-    optimizer: str | None  # None: a closed form
-    reached: Sequence[float] = ()  # by each start, on the scale of a log-likelihood
-    turn: np.ndarray | None = None  # from the estimates to the reported ones, if they differ
-    insisted: bool = True  # the user chose the number of starts
+    @wraps(method)
+    def run(*args: Any, **options: Any) -> Any:
+        with jax.enable_x64(True):
+            return method(*args, **options)
+
+    return cast(Method, run)
 
 
-class Estimates:
-    _solution: Solution
-    _sample: Sample
-    _estimates: np.ndarray
-    _covariance: Covariance
-    _replicates: Replicates | None
+class Estimates(ABC):
+    """All that needs no data."""
+
+    converged: bool
+
+    @property
+    @abstractmethod
+    def _uncertainty(self) -> Uncertainty: ...
+
+    @property
+    @abstractmethod
+    def _labels(self) -> Sequence[Hashable] | None:
+        """Of the alternatives."""
+
+    @abstractmethod
+    def _snapshot(self) -> Any:
+        """The same results, apart from the search that found them."""
+
+    @abstractmethod
+    def _with_replicates(self, replicates: Replicates) -> Self: ...
 
     @property
     def params(self) -> pd.Series:
         """The estimates. Parameters that were held are in :attr:`fixed`."""
-        return pd.Series(self._turn @ self._estimates, self._names, name="estimate")
+        return pd.Series(self._uncertainty.estimates, self._names, name="estimate", copy=True)
 
     @property
     def fixed(self) -> pd.Series:
         """The parameters that were held at a value."""
-        return pd.Series(self._solution.parameters.fixed, dtype=float, name="value")
+        return pd.Series(self._uncertainty.parameters.fixed, dtype=float, name="value")
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -68,11 +82,6 @@ class Estimates:
     def se(self) -> pd.Series:
         """The standard errors."""
         return pd.Series(np.sqrt(np.maximum(np.diag(self.cov), 0)), self._names, name="se")
-
-    @property
-    def cov_type(self) -> str:
-        """The kind of covariance, as ``cov=`` names it, or ``"bootstrap"``."""
-        return self._covariance.recipe.kind if self._replicates is None else "bootstrap"
 
     @property
     def replicates(self) -> pd.DataFrame:
@@ -106,15 +115,15 @@ class Estimates:
         It returns a number, an array or a dict. ``method`` is ``"delta"``, or ``"krinsky-robb"``
         with ``draws`` and ``seed``. The default is the replicates if there are any, else delta.
         """
-        quantity, known = self._quantity(function), self._uncertainty
+        figures, known = self._figures(function), self._uncertainty
         if method is None:
-            return known.table(quantity, level)
+            return known.table(figures, level)
         require_option("method", method, ("delta", "krinsky-robb"))
         known = replace(known, replicates=None)
         if method == "delta":
-            return known.table(quantity, level)
+            return known.table(figures, level)
         return known.simulated_table(
-            quantity, level, require_draws("draws", draws), require_count("seed", seed, least=0)
+            figures, level, require_draws("draws", draws), require_count("seed", seed, least=0)
         )
 
     def fieller(
@@ -124,57 +133,62 @@ class Estimates:
 
         If the denominator may be 0 it is unbounded, and can have two rows.
         """
-        pair = self._quantity(lambda p: [scale * p[numerator], p[denominator]])
-        if len(pair.names) != 2:
+        pair = self._figures(lambda p: [scale * p[numerator], p[denominator]])
+        if len(pair.keys) != 2:
             raise SpecificationError("Name two single parameters, as they are reported.")
         return self._uncertainty.fieller(pair, f"{numerator} / {denominator}", level)
 
     def wald(self, hypothesis: str | Sequence[str] | Callable[[Any], Any]) -> HypothesisTest:
         """Test equations such as ``"time = 0, cost = 2 * wait"``, or that a function is 0."""
-        parameters = self._solution.parameters
+        parameters = self._uncertainty.parameters
         function = hypothesis if callable(hypothesis) else restrictions(hypothesis, parameters)
-        return self._uncertainty.wald(self._quantity(function))
+        return self._uncertainty.wald(self._figures(function))
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The fit as a report, for ``print`` or for a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @in_float64
+    def save(self, path: archive.PathLike) -> None:
+        """Write the fit as JSON, for :func:`load`. The file holds no code, and none of the rows."""
+        archive.write(path, self._snapshot()._content())
+
+    def with_interval(self, interval: str) -> Self:
+        """The same replicates, with another kind of interval."""
+        require_option("interval", interval, INTERVALS)
+        found = self._bootstrapped
+        if found.scale and interval != "normal":
+            raise SpecificationError("Survey replicate weights give only normal intervals.")
+        if (interval == "studentized" and found.covariances is None) or (
+            interval == "bca" and found.influence is None
+        ):
+            raise SpecificationError(
+                f"These replicates cannot give that. Call bootstrap(..., interval={interval!r})."
+            )
+        return self._with_replicates(replace(found, interval=interval))
 
     @property
     def _names(self) -> pd.Index:
-        return pd.Index(self._solution.parameters.names, name="parameter")
-
-    @property
-    def _turn(self) -> np.ndarray:
-        turn = self._solution.turn
-        return np.eye(len(self._estimates)) if turn is None else turn
-
-    @property
-    def _clusters(self) -> int | None:
-        recipe = self._covariance.recipe
-        return recipe.count if recipe.kind == "cluster" else None
+        return pd.Index(self._uncertainty.parameters.names, name="parameter")
 
     @property
     def _bootstrapped(self) -> Replicates:
-        if self._replicates is None:
+        if (replicates := self._uncertainty.replicates) is None:
             raise SpecificationError("This fit has no replicates. Call fit.bootstrap(999) first.")
-        return self._replicates
+        return replicates
 
-    @property
-    def _uncertainty(self) -> Uncertainty:
-        solution, found, turn = self._solution, self._replicates, self._solution.turn
-        estimates, matrix, reliable = (
-            self._estimates,
-            self._covariance.matrix,
-            solution.diagnosis.reliable,
-        )
-        if turn is not None:
-            estimates, matrix, reliable = (
-                turn @ estimates,
-                turn @ matrix @ turn.T,
-                ~turn[:, ~reliable].any(axis=1),
-            )
-        if found is not None:
-            matrix = found.covariance(estimates, found.values[found.succeeded])
-        return Uncertainty(solution.parameters, estimates, matrix, reliable, found, self._clusters)
+    def _replicated(self, function: Callable[[Any], Any]) -> np.ndarray:
+        """Its values in the replicates that succeeded."""
+        found = self._bootstrapped
+        return self._uncertainty.at(self._figures(function), found.values[found.succeeded])[..., 0]
 
-    def _quantity(self, function: Callable[[Any], Any]) -> Quantity:
-        with jax.enable_x64(True):
-            return trace_quantity(
-                function, self._solution.parameters, self._sample.survey.alternatives
-            )
+    @in_float64
+    def _figures(self, function: Callable[[Any], Any]) -> Figures:
+        parameters = self._uncertainty.parameters
+        return traced(trace_quantity(function, parameters, self._labels), parameters.free)

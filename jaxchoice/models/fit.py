@@ -4,32 +4,53 @@ from __future__ import annotations
 
 import copy
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Self
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
+import pandas as pd
 
 from jaxchoice.engine.optimizer import agreement
 from jaxchoice.errors import (
+    DataError,
     EstimationWarning,
+    IdentificationError,
     SpecificationError,
     counted,
     listing,
-    require_option,
 )
 from jaxchoice.inference.covariance import Covariance
 from jaxchoice.inference.dependence import Recipe, Scores
-from jaxchoice.inference.replicates import INTERVALS, Replicate
+from jaxchoice.inference.diagnosis import Diagnosis
+from jaxchoice.inference.replicates import Replicate, Replicates
 from jaxchoice.inference.resampling import Resampling
+from jaxchoice.inference.uncertainty import Uncertainty
 from jaxchoice.models import bootstrap
-from jaxchoice.models.estimates import Estimates, Solution
+from jaxchoice.models.estimates import Estimates
+from jaxchoice.models.snapshot import Results, Snapshot
 from jaxchoice.report.summary import Summary
+from jaxchoice.spec.parameters import Parameters
 
 
-class Fit(Estimates, ABC):
+@dataclass(frozen=True)
+class Solution:
+    """Where a search ended, and the verdict on it."""
+
+    parameters: Parameters
+    estimates: np.ndarray
+    diagnosis: Diagnosis
+    iterations: int
+    optimizer: str | None  # None: a closed form
+    reached: Sequence[float] = ()  # by each start, on the scale of a log-likelihood
+    turn: np.ndarray | None = None  # from the estimates to the reported ones, if they differ
+    insisted: bool = True  # the user chose the number of starts
+
+
+class Fit(Estimates):
     """Estimates, their uncertainty, and what follows from them. ``model.fit`` returns one.
 
     Attributes
@@ -44,6 +65,12 @@ class Fit(Estimates, ABC):
         The number of situations or rows that ``missing="drop"`` removed.
     """
 
+    _saved: ClassVar[tuple[str, ...]] = ("nobs", "converged", "iterations", "dropped", "cov_type")
+    _saved_calls: ClassVar[tuple[str, ...]] = ()
+    _detached: ClassVar[type[Snapshot]] = Snapshot
+    _covariance: Covariance
+    _replicates: Replicates | None
+
     def __init__(self, model: Any, solution: Solution, recipe: Recipe) -> None:
         self.model, self._solution = model, solution
         self._sample = recipe.sample
@@ -53,6 +80,11 @@ class Fit(Estimates, ABC):
         self.iterations: int = solution.iterations
         self.dropped: int = self._sample.dropped
         self._use(recipe)
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance, as ``cov=`` names it, or ``"bootstrap"``."""
+        return self._covariance.recipe.kind if self._replicates is None else "bootstrap"
 
     @property
     def warnings(self) -> list[str]:
@@ -120,19 +152,6 @@ class Fit(Estimates, ABC):
             )
         return other._announced(known=self.warnings)
 
-    def with_interval(self, interval: str) -> Self:
-        """The same replicates, with another kind of interval."""
-        require_option("interval", interval, INTERVALS)
-        found, other = self._bootstrapped, copy.copy(self)
-        if found.scale and interval != "normal":
-            raise SpecificationError("Survey replicate weights give only normal intervals.")
-        if interval == "studentized" and found.covariances is None:
-            raise SpecificationError(
-                f"These replicates cannot give that. Call bootstrap(..., interval={interval!r})."
-            )
-        other._replicates = replace(found, interval=interval)
-        return other
-
     def summary(self) -> Summary:
         """The fit as a report, for ``print`` or for a notebook."""
         facts = [
@@ -150,12 +169,6 @@ class Fit(Estimates, ABC):
             notes.append(f"Fixed: {', '.join(f'{name} = {v:g}' for name, v in held.items())}.")
         title = f"{self.model.title}: {self.model.description}"
         return Summary(title, facts, self.table(), notes, self.warnings, self._clusters)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @abstractmethod
     def _compute(self, recipe: Recipe) -> Covariance: ...
@@ -187,6 +200,71 @@ class Fit(Estimates, ABC):
     @abstractmethod
     def _reported(self, value: float) -> float:
         """A value that a search reached, as users know it."""
+
+    @property
+    def _labels(self) -> Sequence[Hashable] | None:
+        return self._sample.survey.alternatives
+
+    @property
+    def _turn(self) -> np.ndarray:
+        turn = self._solution.turn
+        return np.eye(len(self._estimates)) if turn is None else turn
+
+    @property
+    def _clusters(self) -> int | None:
+        recipe = self._covariance.recipe
+        return recipe.count if recipe.kind == "cluster" else None
+
+    @property
+    def _names(self) -> pd.Index:
+        return pd.Index(self._solution.parameters.names, name="parameter")
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        solution, found = self._solution, self._replicates
+        estimates, matrix = self._estimates, self._covariance.matrix
+        reliable = solution.diagnosis.reliable
+        if (turn := solution.turn) is not None:
+            estimates, matrix = turn @ estimates, turn @ matrix @ turn.T
+            reliable = ~turn[:, ~reliable].any(axis=1)
+        if found is not None:
+            matrix = found.covariance(estimates, found.values[found.succeeded])
+        return Uncertainty(solution.parameters, estimates, matrix, reliable, found, self._clusters)
+
+    def _with_replicates(self, replicates: Replicates) -> Self:
+        other = copy.copy(self)
+        other._replicates = replicates
+        return other
+
+    def _snapshot(self) -> Snapshot:
+        calls = {}
+        for name in self._saved_calls:
+            with suppress(SpecificationError, IdentificationError):  # this fit has none
+                calls[name] = getattr(self, name)()
+        values = {name: getattr(self, name) for name in self._saved}
+        report = replace(self.summary(), table=pd.DataFrame())
+        results = Results(
+            self._uncertainty, report, self._labels, values, calls, self._correlated, self._plan
+        )
+        return self._detached(results, self._basis)
+
+    def _plan(self) -> dict[str, Any]:
+        try:
+            return self._blueprint()
+        except (DataError, SpecificationError) as error:
+            return {"reason": str(error)}
+
+    def _blueprint(self) -> dict[str, Any]:
+        raise SpecificationError("Its model predicts nothing.")
+
+    def _basis(self) -> tuple[Any, Any]:
+        """The model, and what it predicts from."""
+        return self.model, None
+
+    @property
+    def _correlated(self) -> list[str]:
+        """The random coefficients that are."""
+        return []
 
     def _describe_covariance(self) -> str:
         if (found := self._replicates) is None:
@@ -228,3 +306,6 @@ class Fit(Estimates, ABC):
             if message not in known:
                 warnings.warn(message, EstimationWarning, stacklevel=depth)
         return self
+
+
+Fit.register(Snapshot)

@@ -12,16 +12,18 @@ import pandas as pd
 
 from jaxchoice.data import outcomes, panel
 from jaxchoice.data.columns import Column, Labels, as_labels
+from jaxchoice.data.edits import with_columns
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.rows import read_rows
 from jaxchoice.data.sample import Sample, forecast_sample, select_sample
-from jaxchoice.data.sets import ChoiceSets
+from jaxchoice.data.sets import ChoiceSets, RowSets
 from jaxchoice.data.survey import Survey
-from jaxchoice.effects.predict import carry_over, probabilities
+from jaxchoice.effects.predict import probabilities
 from jaxchoice.engine.closed_form import ClosedForm
 from jaxchoice.engine.layout import power_of_two
 from jaxchoice.errors import DataError, listing, quote
 from jaxchoice.families.fixed_effects import FixedEffects
+from jaxchoice.families.free_form import FreeForm
 from jaxchoice.models.binary import event_note
 from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.models.likelihood_model import Forecast
@@ -38,6 +40,11 @@ class FixedEffectsFit(DiscreteFit):
     """A fitted fixed-effects logit. ``nobs`` counts all rows, informative or not."""
 
     _sample: panel.PanelSample
+    _saved = (*DiscreteFit._saved, "informative_rows")
+
+    @property
+    def _survey(self) -> Survey:
+        return self._sample.rows.survey
 
     @property
     def informative_persons(self) -> pd.Index:
@@ -86,7 +93,9 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         return survey
 
     def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
-        rows = super()._sample(survey, columns, **options)
+        return self._by_person(super()._sample(survey, columns, **options), **options)
+
+    def _by_person(self, rows: Sample, **options: Any) -> panel.PanelSample:
         persons = panel.by_person(rows.survey, self.person)
         if not (changing := panel.informative(persons)).any():
             raise DataError(
@@ -105,6 +114,18 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         assert isinstance(sample, panel.PanelSample)
         design = specification.design(panel.by_person(sample.rows.survey, self.person))
         return replace(design, survey=sample.survey)
+
+    def _refitted(self, survey: Survey) -> Problem:
+        """Made-up rows come in pairs, each a person whose outcome changes."""
+        persons, events = np.divmod(np.arange(len(survey)), 2)
+        survey = replace(with_columns(survey, {self.person: persons}), has_choice=True)
+        survey = outcomes.with_outcomes(survey, survey.alternatives or (), events)
+        sample = self._by_person(forecast_sample(survey, [], panel=False))
+        design = self._design(self._specification.inspect(survey), sample)
+        return self._problem(sample, design, self._declared(sample, design))
+
+    def _probe(self, fitted: Problem, learned: Specification, survey: Survey) -> np.ndarray:
+        return super()._probe(fitted, learned, _alone(survey))
 
     def _family(self, design: Design) -> FixedEffects:
         return _family(*panel.totals(design.survey))
@@ -137,7 +158,7 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
     def _constants_only(self, problem: Problem) -> float:
         return self._equal_shares(problem.sample)
 
-    def _predict(self, fitted: Problem, theta: np.ndarray, data: Any) -> pd.DataFrame:
+    def _predict(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any) -> pd.DataFrame:
         """Given each person's number of events, which is all that the model speaks of."""
         rows, problem = _rows(fitted), fitted
         if data is not None:
@@ -174,13 +195,22 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
     def _hits(self, problem: Problem, theta: np.ndarray) -> None:
         """The outcome is a whole sequence."""
 
-    def _forecast(self, fitted: Problem, theta: np.ndarray, data: Any) -> Forecast:
+    def _forecast_survey(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any) -> Survey:
+        """Only the index has a meaning without the persons' effects, so each row stands alone."""
+        return _alone(_rows(fitted) if data is None else read_rows(data))
+
+    def _predictor(self, forecast: Forecast) -> Problem:
+        return Problem.closed_form(FreeForm(), *forecast)
+
+    def _forecast(
+        self, fitted: Problem, theta: np.ndarray, data: Any, like: Any = None
+    ) -> Forecast:
         rows = _rows(fitted)
         if data is not None:
             rows = outcomes.with_outcomes(self._survey(data), rows.alternatives or ())
         sample = forecast_sample(rows, fitted.design.learned.columns, panel=False)
         design = fitted.design.learned.design(panel.by_person(rows, self.person))
-        return sample, design, carry_over(fitted.parameters, theta, design)
+        return sample, design, fitted.parameters.holding(theta)
 
     def _blank_forecast(self, survey: Survey) -> tuple[Sample, Design]:
         specification = self._specification.inspect(survey)
@@ -199,6 +229,12 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         return self._as_frame(
             sample.survey, (index > generator.logistic(size=len(rows))).astype(int)
         )
+
+
+def _alone(rows: Survey) -> Survey:
+    return replace(
+        rows, sets=RowSets(rows.sets.rows, None, 0 * rows.sets.chosen), alternatives=None
+    )
 
 
 def _rows(problem: Problem) -> Survey:

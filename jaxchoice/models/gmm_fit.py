@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -16,8 +16,7 @@ from jaxchoice.inference.dependence import Recipe, Scores, choose_for_moments
 from jaxchoice.inference.hypothesis import HypothesisTest
 from jaxchoice.inference.replicates import Replicate
 from jaxchoice.inference.resampling import Resampling
-from jaxchoice.models.estimates import Solution
-from jaxchoice.models.fit import Fit
+from jaxchoice.models.fit import Fit, Solution
 from jaxchoice.moments.conditions import Conditions
 from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
 from jaxchoice.moments.reweighting import refit_each
@@ -29,6 +28,9 @@ from jaxchoice.moments.weights import matrix_of
 
 class GMMFit(Fit):
     """A fit by the generalised method of moments."""
+
+    _saved = (*Fit._saved, "first_step_params", "weight_matrix", "moments")
+    _saved_calls: ClassVar[tuple[str, ...]] = ("j_test",)
 
     def __init__(
         self,

@@ -37,6 +37,8 @@ MAX_CLASSES = 100
 class LatentClassFit(PersonalFit):
     """A fitted latent class logit."""
 
+    _saved = (*PersonalFit._saved, "class_shares")
+
     @property
     def class_shares(self) -> pd.Series:
         """The mean probability of each class, before any choice is seen."""
@@ -119,6 +121,13 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
     def _constants(self, design: Design, parameters: Parameters) -> tuple[range, float]:
         return range(0), 1.0
 
+    def _traits(self, design: Design) -> list[tuple[str, np.ndarray]]:
+        return list(design.traits["membership"].items())
+
+    def _shifts(self, problem: Problem) -> list[list[int]]:
+        places = _likelihood(problem).places
+        return [[own[place] for own in places] for (place,) in super()._shifts(problem)]
+
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
         names = [entry.name for entry in design.parameters.entries]
         places = [
@@ -131,7 +140,7 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
         cells = (
             self.classes * (length * design.survey.sets.width * len(names) + likelihood.size) // 2
         )
-        traits = np.insert(sample.traits(design.traits["membership"].items()), 0, 1.0, axis=1)
+        traits = np.insert(sample.traits(self._traits(design)), 0, 1.0, axis=1)
         objective = Objective(
             (Part(likelihood, *person_blocks(sample, design, length, cells)),),
             parameters,
@@ -265,8 +274,7 @@ def _knowing(problem: Problem, probabilities: np.ndarray) -> Problem:
 
 
 def _shares(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    utilities = _likelihood(problem).membership(theta, problem.objective.tables.traits)
-    return np.exp(utilities - np.logaddexp.reduce(utilities, axis=1, keepdims=True))
+    return _likelihood(problem).shares(theta, problem.objective.tables.traits)
 
 
 def _sizes(problem: Problem, theta: np.ndarray) -> np.ndarray:

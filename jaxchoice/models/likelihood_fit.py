@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxchoice.data.frame import Frame
+from jaxchoice.data.survey import Survey
 from jaxchoice.errors import EstimationWarning, SpecificationError, listing
 from jaxchoice.inference import covariance, dependence
 from jaxchoice.inference.hypothesis import HypothesisTest
@@ -21,11 +22,14 @@ from jaxchoice.inference.profile import profile_limit
 from jaxchoice.inference.replicates import Replicate
 from jaxchoice.inference.resampling import Resampling
 from jaxchoice.models import validation
-from jaxchoice.models.estimates import Solution
-from jaxchoice.models.fit import Fit
+from jaxchoice.models.blueprint import blueprint
+from jaxchoice.models.fit import Fit, Solution
+from jaxchoice.models.forecasts import Forecasts
 from jaxchoice.models.hausman import hausman_iia
+from jaxchoice.models.populations import Populations
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.reweighting import refit_each
+from jaxchoice.models.snapshot import DiscreteSnapshot
 from jaxchoice.models.two_stages import TwoStages
 
 
@@ -37,6 +41,8 @@ class LikelihoodFit(Fit):
     loglik
         The log-likelihood, with any weights as they were given.
     """
+
+    _saved = (*Fit._saved, "loglik", "aic", "bic")
 
     def __init__(
         self, model: Any, problem: Problem, solution: Solution, recipe: dependence.Recipe
@@ -103,14 +109,7 @@ class LikelihoodFit(Fit):
         """``nobs``, ``loglik`` and ``mean_loglik`` on other data, and any ``hit_rate``."""
         with jax.enable_x64(True):
             options = {"weights": weights, "frequency": frequency}
-            problem = self.model._held_out(self._problem, self._theta, data, options)
-            theta, sample = problem.parameters.values, problem.sample
-            loglik = validation.contributions(self.model._loglik_objective(problem), theta)
-            return pd.Series(
-                validation.score(
-                    sample, sample.total_weights, loglik, self.model._hits(problem, theta)
-                )
-            )
+            return validation.held_out(self.model, self._problem, self._theta, data, options)
 
     def cross_validate(self, folds: int = 5, *, seed: int = 0) -> pd.DataFrame:
         """:meth:`score` on each fold, after a fit to the others. Persons stay whole."""
@@ -129,9 +128,11 @@ class LikelihoodFit(Fit):
             raise SpecificationError(
                 "Only a fit with a control function, on long data or rows, has residuals."
             )
-        values = np.full(len(table), np.nan)
-        values[self._stages.control.rows] = self._stages.residuals
+        values = self._stages.control.residuals(self._theta, len(table))
         return pd.Series(values, table.index, name=f"residual[{self._stages.control.name}]")
+
+    def _blueprint(self) -> dict[str, Any]:
+        return blueprint(self.model, self._problem, self._sample.survey, {})
 
     def _scores(self) -> dependence.Scores:
         scores = self._problem.objective.scores(self._solution.diagnosis.point.x)
@@ -184,8 +185,11 @@ class LikelihoodFit(Fit):
         return value * self._sample.weight_scale
 
 
-class DiscreteFit(LikelihoodFit):
+class DiscreteFit(LikelihoodFit, Forecasts):
     """A fitted model of choices, or of other discrete outcomes."""
+
+    _saved = (*LikelihoodFit._saved, "rho2", "loglik_equal_shares", "loglik_constants_only")
+    _detached = DiscreteSnapshot
 
     @property
     def rho2(self) -> float:
@@ -202,19 +206,28 @@ class DiscreteFit(LikelihoodFit):
         """The log-likelihood of a logit with only a constant for each alternative or outcome."""
         return self.model._constants_only(self._problem)
 
-    def predict(self, data: Any = None) -> pd.DataFrame:
-        """Probabilities with a row per situation or row, and a column per alternative or outcome.
+    @cached_property
+    def _populations(self) -> Populations:  # type: ignore[override]
+        columns = self._sample.weights_column, self._sample.frequency_column
+        return Populations(
+            self.model, self._problem, self._theta, tuple(c for c in columns if c is not None)
+        )
 
-        Without ``data``, they are for the data of the fit. A mixed logit averages them over the
-        population's tastes.
-        """
-        with jax.enable_x64(True):
-            return self.model._predict(self._problem, self._theta, data)
+    @property
+    def _survey(self) -> Survey:
+        return self._sample.survey
 
-    def simulate(self, data: Any = None, *, seed: int = 0) -> Any:
-        """The data of the fit, or new data, with outcomes drawn at the estimates."""
-        with jax.enable_x64(True):
-            return self.model._simulate(self._problem, self._theta, data, seed)
+    def _basis(self) -> tuple[Any, Any]:
+        return self.model, self._populations
+
+    def _blueprint(self) -> dict[str, Any]:
+        own = self._populations
+        known = {name: own.variable(name) for name in own.fitted.names}
+        more = {
+            "variables": [v._asdict() for v in known.values()],
+            "weights": list(own.weight_columns),
+        }
+        return blueprint(self.model, self._problem, self._survey, known) | more
 
     def hausman_iia(self, drop: Hashable | Sequence[Hashable]) -> HypothesisTest:
         """Test that a logit's estimates stay the same without some alternatives."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,27 +13,36 @@ import pandas as pd
 
 from jaxchoice.data.rows import read_rows
 from jaxchoice.data.sample import forecast_sample, select_sample
+from jaxchoice.data.survey import Survey
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, quote
 from jaxchoice.inference.covariance import Covariance
 from jaxchoice.inference.dependence import Recipe
 from jaxchoice.inference.hypothesis import HypothesisTest
 from jaxchoice.inference.intervals import require_level
+from jaxchoice.models.arguments import Remembered
+from jaxchoice.models.blueprint import blueprint
 from jaxchoice.models.gmm_fit import GMMFit, listed, pick_names
 from jaxchoice.models.moment_model import MomentModel, Setup, require_enough
+from jaxchoice.models.snapshot import LinearSnapshot
 from jaxchoice.moments import first_stage
 from jaxchoice.moments.linear import LinearConditions
 from jaxchoice.moments.steps import minimize
 from jaxchoice.moments.subsets import difference_in_j
 from jaxchoice.spec.declarations import check_params, declare
-from jaxchoice.spec.formula_text import columns_named
+from jaxchoice.spec.formula_text import columns_named, plain_name
 from jaxchoice.spec.instruments import LinearFormula, with_intercept
+from jaxchoice.spec.terms import Part
+
+Learned = tuple[Part, Part]
 
 
 class LinearFit(GMMFit):
     """A fitted linear model."""
 
     _conditions: LinearConditions
+    _saved_calls = ("j_test", "first_stage")
+    _detached = LinearSnapshot
 
     def first_stage(self) -> pd.DataFrame:
         """The strength of the excluded instruments, for each endogenous variable.
@@ -82,21 +91,11 @@ class LinearFit(GMMFit):
 
     def predict(self, data: Any = None) -> pd.Series:
         """x'b for each row of the fit, or of new data."""
-        survey = self._sample.survey
-        if data is not None:
-            survey = read_rows(data)
-            names = [
-                n
-                for p in self._conditions.learned
-                for n in columns_named(p.text, survey.table, p.context)
-            ]
-            forecast_sample(survey, names, panel=False)
-        rows = survey.sets.live_rows
-        columns = with_intercept(self._conditions.learned[0], survey)[0]
-        columns |= self._conditions.learned[1].evaluate(survey.table, rows)[0]
-        values = {**self.fixed, **self.params}
-        fitted = sum(np.float64(value) * columns[name][rows] for name, value in values.items())
-        return pd.Series(fitted, survey.situations, name=self._conditions.columns[-1])
+        given = self._sample.survey if data is None else data
+        return self.model._predict(self._conditions.learned, {**self.fixed, **self.params}, given)
+
+    def _blueprint(self) -> dict[str, Any]:
+        return blueprint(self.model, self._conditions.learned, self._sample.survey, {})
 
     def _require_endogenous(self) -> list[str]:
         if self._strength.empty:
@@ -145,7 +144,7 @@ class LinearFit(GMMFit):
         ]
 
 
-class LinearGMM(MomentModel[LinearFit]):
+class LinearGMM(Remembered, MomentModel[LinearFit]):
     """A linear model, with or without instruments, solved in closed form.
 
     Parameters
@@ -181,6 +180,32 @@ class LinearGMM(MomentModel[LinearFit]):
         self._formula, self._overrides = LinearFormula.parse(formula), check_params(params)
         self.description = self._formula.description
 
+    def _predict(self, learned: Learned, values: Mapping[str, float], data: Any) -> pd.Series:
+        survey = data
+        if not isinstance(data, Survey):
+            survey = read_rows(data)
+            names = [n for p in learned for n in columns_named(p.text, survey.table, p.context)]
+            forecast_sample(survey, names, panel=False)
+        rows, columns = survey.sets.live_rows, _regressors(learned, survey)
+        fitted = sum(np.float64(value) * columns[name][rows] for name, value in values.items())
+        left = self._formula.outcome.text
+        return pd.Series(fitted, survey.situations, name=plain_name(left) or left)
+
+    def _learned(self, learned: Learned, survey: Survey) -> tuple[Learned, list[Hashable]]:
+        return learned, self._formula.columns(survey)
+
+    def _settled(self, learned: Learned) -> dict[str, Any]:
+        return {}
+
+    def _resumed(self, settled: dict[str, Any]) -> Self:
+        return self
+
+    def _refitted(self, survey: Survey) -> Learned:
+        return self._formula.design(survey).learned
+
+    def _probe(self, fitted: Learned, learned: Learned, survey: Survey) -> np.ndarray:
+        return np.array([values[:8] for values in _regressors(learned, survey).values()], float)
+
     def _prepare(
         self,
         data: Any,
@@ -200,3 +225,8 @@ class LinearGMM(MomentModel[LinearFit]):
         require_enough(count, len(parameters.free))
         conditions = LinearConditions.build(sample, design, parameters)
         return Setup(conditions, np.eye(count), "2SLS")
+
+
+def _regressors(learned: Learned, survey: Survey) -> dict[str, np.ndarray]:
+    columns = with_intercept(learned[0], survey)[0]
+    return columns | learned[1].evaluate(survey.table, survey.sets.live_rows)[0]

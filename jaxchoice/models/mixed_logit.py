@@ -14,6 +14,7 @@ import pandas as pd
 
 from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.data.sample import Sample
+from jaxchoice.data.survey import Survey
 from jaxchoice.engine.mixture import Mixture
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.optimizer import SAME_OPTIMUM, Optimizer
@@ -27,11 +28,12 @@ from jaxchoice.models.personal_model import MANY_STARTS, PersonalModel, per_pers
 from jaxchoice.models.problem import Problem
 from jaxchoice.models.search import Starts, maximize
 from jaxchoice.models.simulated_fit import MixedFit
+from jaxchoice.spec.distributions import Mixing
 from jaxchoice.spec.draws import SAMPLERS, Sobol, require_draws
 from jaxchoice.spec.mixing import MixedUtility
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.tastes import MixedSpecification
-from jaxchoice.spec.utility import Design
+from jaxchoice.spec.utility import Design, Specification
 
 _REPLICATE_DRAWS = 256
 _PLAIN_DRAWS = 2048  # where nothing measures how many are needed
@@ -109,10 +111,10 @@ class MixedLogit(PersonalModel[MixedFit]):
         return super()._constants(design, parameters)
 
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
-        # A forecast's own parameters do not know which alternative is the base.
-        size = len(design.parameters.entries)
-        named = replace(design, parameters=replace(parameters, entries=parameters.entries[:size]))
-        tastes, _, traits = _specification(design).tastes(named)
+        size, (tastes, _, traits) = (
+            len(design.parameters.entries),
+            _specification(design).tastes(design),
+        )
         price = None if self.wtp_space is None else parameters.place(self.wtp_space, "wtp_space")
         needed = [*parameters.free, *(taste.place for taste in tastes)]
         utility = design.utility(np.array(needed) if price is None else np.arange(size))
@@ -191,6 +193,12 @@ class MixedLogit(PersonalModel[MixedFit]):
             return objective
         return objective.rough(1.0, objective.tables.first(_REPLICATE_DRAWS))
 
+    def _probe(self, fitted: Problem, learned: Specification, survey: Survey) -> np.ndarray:
+        z, tastes = np.linspace(-2, 2, 6), _mixed(fitted).tastes
+        own = [t.distribution for t in tastes if isinstance(t.distribution, Mixing)]
+        values = [[d.shaped(z), d.transformed(z, 1.0)] for d in own]  # type: ignore[arg-type]
+        return np.append(super()._probe(fitted, learned, survey), values)
+
     def _facts(self, problem: Problem) -> list[tuple[str, str]]:
         kind = {"sobol": "Sobol", "halton": "Halton", "mlhs": "MLHS"}.get(
             self.sampler, self.sampler
@@ -231,9 +239,12 @@ class MixedLogit(PersonalModel[MixedFit]):
         model.sampler, model.draws, model.seed = "sobol", draws, seed
         return model
 
-    def _probabilities(self, forecast: Forecast) -> np.ndarray:
+    def _traits(self, design: Design) -> list[tuple[str, np.ndarray]]:
+        return _specification(design).tastes(design)[2]
+
+    def _predictor(self, forecast: Forecast) -> Problem:
         model = self._plain(_PLAIN_DRAWS, self.seed) if self.sampler == "adaptive" else self
-        return ChoiceModel._probabilities(model, forecast)
+        return model._problem(*forecast)
 
     def _fitted_probabilities(self, fitted: Problem, theta: np.ndarray) -> np.ndarray:
         return self._probabilities(self._forecast(fitted, theta, None))

@@ -36,6 +36,8 @@ _HALF = math.sqrt(0.5)
 class ProbitFit(SimulatedFit):
     """A fitted multinomial probit."""
 
+    _saved = (*SimulatedFit._saved, "difference_covariance")
+
     @property
     def difference_covariance(self) -> pd.DataFrame:
         """The covariance of the other alternatives' errors, each less that of the base."""
@@ -188,11 +190,16 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
         sample, design, parameters = super()._carried(fitted, theta, sample)
         if self.errors != "independent":
             assert isinstance(fitted.family, Probit)
-            cells = np.pad(
-                fitted.family.cells,
-                (0, design.survey.sets.width - len(fitted.family.cells)),
-                constant_values=-1,
-            )
+            added = design.survey.sets.width - len(fitted.family.cells)
+            cells = np.pad(fitted.family.cells, (0, added), constant_values=-1)
+            kin, labels = design.survey.kin, design.survey.labels
+            for code in np.flatnonzero(kin != np.arange(len(kin))):
+                if self.errors == "full":
+                    raise SpecificationError(
+                        f"Nothing says how the error of {quote(labels[code])} is correlated with "
+                        "the others. To forecast a new alternative, fit with errors='diagonal'."
+                    )
+                cells[code, code] = cells[kin[code], kin[code]]
             design = replace(design, family=Probit(tuple(map(tuple, cells.tolist()))))
         return sample, design, parameters
 

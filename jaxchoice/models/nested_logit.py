@@ -71,6 +71,9 @@ class NestedLogit(ChoiceModel[DiscreteFit]):
 
     def _family(self, design: Design) -> Family:
         count, parents = design.survey.alternative_count, self._parents(design.survey)
+        for code, donor in enumerate(design.survey.kin.tolist()):
+            if donor in parents:
+                parents.setdefault(code, parents[donor])
         nodes, levels = list(range(count)), []
         while any(node in parents for node in nodes):
             # A nest forms once all of its members have.

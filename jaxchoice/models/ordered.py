@@ -150,6 +150,9 @@ class OrderedModel(OutcomeModel[OrderedFit]):
     def _constants(self, design: Design, parameters: Parameters) -> tuple[range, float]:
         return range(len(design.parameters.entries), len(parameters.entries)), -1.0
 
+    def _shifts(self, problem: Problem) -> list[list[int]]:
+        return [[cut] for cut in range(problem.utility.size, len(problem.parameters.entries))]
+
     def _family(self, design: Design) -> Ordered:
         return Ordered(self._link)
 

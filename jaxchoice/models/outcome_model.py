@@ -77,7 +77,9 @@ class OutcomeModel(DiscreteModel[Result]):
         (values,) = self._left.evaluate_one(survey.table, rows).values()
         return values[rows]
 
-    def _new_survey(self, data: Any, fitted: Design) -> Survey:
+    def _new_survey(self, data: Any, fitted: Design, like: Any = None) -> Survey:
+        if like is not None:
+            raise SpecificationError("like= is for choice data. These outcomes cannot be added to.")
         return with_outcomes(read_rows(data), fitted.survey.alternatives or ())
 
     def _observed(self, data: Any, fitted: Problem, options: dict[str, Any]) -> Sample:

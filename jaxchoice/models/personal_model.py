@@ -41,8 +41,10 @@ class PersonalModel(ChoiceModel[Result]):
     def _family(self, design: Design) -> Logit:
         return Logit()
 
-    def _predict_conditionally(self, fitted: Problem, theta: np.ndarray, data: Any) -> pd.DataFrame:
-        forecast = sample, design, parameters = self._forecast(fitted, theta, data)
+    def _predict_conditionally(
+        self, fitted: Problem, theta: np.ndarray, data: Any, like: Any
+    ) -> pd.DataFrame:
+        forecast = sample, design, parameters = self._forecast(fitted, theta, data, like)
         if not (fitted.sample.by_person and sample.by_person):
             raise DataError(
                 "Predictions given past choices need persons. Pass person= when you build the "

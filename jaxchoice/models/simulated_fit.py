@@ -7,19 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxchoice.effects.predict import carry_over
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.errors import SpecificationError, require_count
+from jaxchoice.models.correlations import correlations
 from jaxchoice.models.likelihood_fit import DiscreteFit
 from jaxchoice.report.summary import Summary
 
 
 class SimulatedFit(DiscreteFit):
     """A fit that depends on its draws."""
+
+    _saved = (*DiscreteFit._saved, "draws", "simulation_error")
 
     @property
     def draws(self) -> int:
@@ -37,7 +38,7 @@ class SimulatedFit(DiscreteFit):
         model, fitted = copy.copy(self.model), self._problem
         model.seed = self.model.seed + 1 if seed is None else require_count("seed", seed, least=0)
         model.draws = self.draws
-        start = carry_over(fitted.parameters, self._theta, fitted.design)
+        start = fitted.parameters.holding(self._theta)
         start = replace(start, entries=tuple(entry._replace(given=True) for entry in start.entries))
         with jax.enable_x64(True):
             problem = replace(model._problem(fitted.sample, fitted.design, start), turn=fitted.turn)
@@ -59,16 +60,18 @@ class SimulatedFit(DiscreteFit):
 class PersonalFit(DiscreteFit):
     """A fit in which persons differ, so that their choices tell of their tastes."""
 
-    def predict(self, data: Any = None, *, conditional: bool = False) -> pd.DataFrame:
+    def predict(
+        self, data: Any = None, *, like: Any = None, conditional: bool = False
+    ) -> pd.DataFrame:
         """Probabilities with a row per situation and a column per alternative.
 
         They average over the population's tastes, or with ``conditional`` over each person's
         tastes given their choices in the data of the fit.
         """
         if not conditional:
-            return super().predict(data)
+            return super().predict(data, like=like)
         with jax.enable_x64(True):
-            return self.model._predict_conditionally(self._problem, self._theta, data)
+            return self.model._predict_conditionally(self._problem, self._theta, data, like)
 
     def individual(self) -> pd.DataFrame:
         """What each person's choices say of them, with a row per person.
@@ -86,33 +89,16 @@ class MixedFit(PersonalFit, SimulatedFit):
 
     def correlations(self) -> pd.DataFrame:
         """The standard deviations and correlations of the correlated normals, with intervals."""
-        names = self.model._correlated(self._problem)
-
-        def figures(p: Any) -> dict[str, Any]:
-            factor = jnp.array(
-                [
-                    [p[f"chol[{a},{b}]"] if j <= i else 0.0 for j, b in enumerate(names)]
-                    for i, a in enumerate(names)
-                ]
-            )
-            covariance = factor @ factor.T
-            deviations = jnp.sqrt(jnp.diag(covariance))
-            correlations = covariance / deviations / deviations[:, None]
-            found = {f"sd[{name}]": deviations[i] for i, name in enumerate(names)}
-            return found | {
-                f"corr[{a},{b}]": correlations[i, j]
-                for i, a in enumerate(names)
-                for j, b in enumerate(names[:i])
-            }
-
-        if not names:
+        if not self._correlated:
             raise SpecificationError("No coefficients are correlated. Fit with correlated=True.")
-        table = self.derive(figures)
-        table.iloc[len(names) :, 2:] = table.iloc[len(names) :, 2:].clip(-1, 1)
-        return table
+        return correlations(self, self._correlated)
+
+    @property
+    def _correlated(self) -> list[str]:
+        return self.model._correlated(self._problem)
 
     def summary(self) -> Summary:
         summary = super().summary()
-        if not self.model._correlated(self._problem):
+        if not self._correlated:
             return summary
         return replace(summary, table=pd.concat([summary.table, self.correlations()]))

@@ -44,10 +44,6 @@ class TwoStages:
         )
         self.f = float(np.sum(self.coefficients[excluded] ** 2) / max(np.trace(variance), 1e-300))
 
-    @property
-    def residuals(self) -> np.ndarray:
-        return self.control.target - self.control.regressors @ self.coefficients
-
     def doubts(self) -> list[str]:
         if self.f >= WEAK:
             return []

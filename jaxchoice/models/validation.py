@@ -13,6 +13,7 @@ from jaxchoice.engine.reducer import Result, sweep
 from jaxchoice.errors import SpecificationError, counted, require_count
 from jaxchoice.inference.dependence import gather
 from jaxchoice.inference.resampling import Resampling
+from jaxchoice.models.problem import Problem
 from jaxchoice.models.reweighting import refit_each
 
 
@@ -40,6 +41,13 @@ def score(
     }
     figures["mean_loglik"] = figures["loglik"] / (cases.sum() * sample.weight_scale)
     return figures if hits is None else figures | {"hit_rate": np.average(hits, weights=cases)}
+
+
+def held_out(model: Any, fitted: Problem, theta: np.ndarray, data: Any, options: Any) -> pd.Series:
+    problem = model._held_out(fitted, theta, data, options)
+    theta, sample = problem.parameters.values, problem.sample
+    loglik = contributions(model._loglik_objective(problem), theta)
+    return pd.Series(score(sample, sample.total_weights, loglik, model._hits(problem, theta)))
 
 
 def cross_validate(fit: Any, folds: int, seed: int) -> pd.DataFrame:

@@ -52,14 +52,20 @@ class Summary:
         ]
 
 
+def number_style(estimate: float, se: float) -> str:
+    """Three digits of the standard error, and the same decimals for the estimate."""
+    if not 0 < se < math.inf:
+        return ".5g"
+    decimals = max(0, 2 - math.floor(math.log10(se)))
+    return f".{decimals}f" if decimals <= 7 and abs(estimate) + se < 1e8 else ".3e"
+
+
 def _row(
     clusters: int | None, name: str, estimate: float, se: float, lower: float, upper: float
 ) -> list[str]:
     if not se > 0:
         return [name, f"{estimate:.5g}", f"{se:g}", *["nan"] * 4]
-    # Three digits of the standard error, and the same decimals across the row.
-    decimals = max(0, 2 - math.floor(math.log10(se)))
-    style = f".{decimals}f" if decimals <= 7 and abs(estimate) + se < 1e8 else ".3e"
+    style = number_style(estimate, se)
     p = p_value(estimate / se, clusters)
     tests = [f"{estimate / se:.2f}", "<0.001" if p < 0.001 else f"{p:.3f}"]
     return [

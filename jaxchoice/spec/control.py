@@ -24,6 +24,7 @@ from jaxchoice.spec.formula_text import (
 )
 from jaxchoice.spec.parameters import Entry, Group, Parameters
 from jaxchoice.spec.terms import Part
+from jaxchoice.spec.traits import WithTraits
 from jaxchoice.spec.utility import Design, Specification, trace
 
 _MOST_CONSTANTS = 100
@@ -44,6 +45,12 @@ class Control:
     def solve(self, sample: Sample, weights: np.ndarray) -> np.ndarray:
         weighted = self.regressors.T * sample.by_situation(weights)[self.situations]
         return np.linalg.lstsq(weighted @ self.regressors, weighted @ self.target, 1e-12)[0]
+
+    def residuals(self, theta: np.ndarray, size: int) -> np.ndarray:
+        """For each of a table's rows. They are NaN where a row is not in the first stage."""
+        values = np.full(size, np.nan)
+        values[self.rows] = self.target - self.regressors @ theta[self.span]
+        return values
 
     def influence(self, sample: Sample, coefficients: np.ndarray) -> np.ndarray:
         """How each unit moves the coefficients, before its weight: (coefficients, units)."""
@@ -187,3 +194,17 @@ class WithControl:
             orthonormal * np.sqrt(len(rows)),
             len(excluded),
         )
+
+
+def control_of(specification: Specification) -> WithControl | None:
+    inner = specification.inner if isinstance(specification, WithTraits) else specification
+    return inner if isinstance(inner, WithControl) else None
+
+
+def with_control(outer: Specification, first_stage: str, size: int | None = None) -> Specification:
+    """The residual joins the utility, beneath any traits."""
+    if control_of(outer):
+        raise SpecificationError("A model can have one control function.")
+    if isinstance(outer, WithTraits):
+        return replace(outer, inner=with_control(outer.inner, first_stage, size))
+    return replace(WithControl.parse(outer, first_stage), size=size)

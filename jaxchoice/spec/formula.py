@@ -96,6 +96,7 @@ class UtilityFormula:
             tuple(notes),
             doubts,
             shiftable={i: i + 1 for i in traits},
+            parts=[part for own, part in evaluated for _ in own],
         )
 
 

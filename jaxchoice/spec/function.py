@@ -64,9 +64,9 @@ class UtilityFunction:
         survey = survey.unpack() if self.needs_slots else survey
         parameters = self._parameters(survey)
 
-        def program(alternatives: tuple[Hashable, ...] | None, width: int) -> Program:
+        def program(labels: tuple[Hashable, ...] | None, width: int, kin: Any = None) -> Program:
             columns = len(self.columns), self.columns.index
-            return self._trace(parameters, Alternatives(alternatives), width, *columns)
+            return self._trace(parameters, Alternatives(labels, kin), width, *columns)
 
         shape = survey.alternatives, survey.sets.width
         fitted = current = self.fitted or _Trace(*shape, program(*shape))
@@ -78,11 +78,18 @@ class UtilityFunction:
                     f"A value that {self.description} captures has changed since the fit, and "
                     "data with other alternatives needs the function again. Restore it, or refit."
                 )
-            current = _Trace(*shape, program(*shape))
+            current = _Trace(*shape, program(*shape, survey.donors))
         columns = [as_numbers(survey.table.column(name), name) for name in self.columns]
         learned = replace(self, fitted=fitted)
         return Design(
-            survey, columns, self.columns, parameters, current.program, learned, role=self.role
+            survey,
+            columns,
+            self.columns,
+            parameters,
+            current.program,
+            learned,
+            role=self.role,
+            parts=[None] * len(columns),
         )
 
     def _parameters(self, survey: Survey) -> Parameters:
@@ -103,12 +110,19 @@ class UtilityFunction:
 
         def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:
             values = dict(zip(parameters.labels, params, strict=True))
-            result = self.function(
-                ParameterSpace(values, per_alternative, alternatives),
-                Situation(lambda name: columns[place(name)], available, codes, alternatives),
-            )
+
+            def run(seen: Alternatives) -> Any:
+                return self.function(
+                    ParameterSpace(values, per_alternative, seen),
+                    Situation(lambda name: columns[place(name)], available, codes, seen),
+                )
+
+            result = run(alternatives)
             if isinstance(result, Mapping):
-                return _from_dict(result, alternatives, width)
+                by_slot = _by_slot(result, alternatives, width)
+                for slot, seen in alternatives.stand_ins():
+                    by_slot[slot] = _by_slot(run(seen), seen, width)[slot]
+                return _stacked(by_slot, alternatives, width)
             returned.append(True)
             return _from_array(result, width)
 
@@ -175,7 +189,9 @@ def _from_array(result: Any, width: int) -> jax.Array:
     return jnp.asarray(result, jnp.float64)
 
 
-def _from_dict(result: Mapping[Hashable, Any], alternatives: Alternatives, width: int) -> jax.Array:
+def _by_slot(
+    result: Mapping[Hashable, Any], alternatives: Alternatives, width: int
+) -> dict[int, Any]:
     by_slot = {}
     for label, value in result.items():
         slot, value = alternatives.slot(label), jnp.asarray(value, jnp.float64)
@@ -185,10 +201,14 @@ def _from_dict(result: Mapping[Hashable, Any], alternatives: Alternatives, width
                 f"number, as in p.time * x.of({listing([label])}).time."
             )
         by_slot[slot] = value[slot] if value.shape else value
+    return by_slot
+
+
+def _stacked(by_slot: dict[int, Any], alternatives: Alternatives, width: int) -> jax.Array:
     labels = alternatives.labels or range(width)
     if absent := [label for slot, label in enumerate(labels) if slot not in by_slot]:
         raise SpecificationError(
             f"The utility returns no value for {listing(absent)}. Give every alternative an "
-            "entry in the dict, if only 0."
+            "entry in the dict, if only 0, or name a new one's model in like=."
         )
     return jnp.stack([by_slot[slot] for slot in range(width)])

@@ -43,6 +43,7 @@ class IndexFormula:
             program,
             replace(self, part=part),
             role="index",
+            parts=[part] * len(columns),
             shiftable={i: i + self.constant for i in range(len(columns))},
         )
 

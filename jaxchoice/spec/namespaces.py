@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,8 +15,11 @@ from jaxchoice.errors import SpecificationError, quote, suggestion
 class Alternatives:
     """Finds the slots of labels, and notes whether the function needed that."""
 
-    def __init__(self, labels: Sequence[Hashable] | None) -> None:
-        self.labels = labels
+    def __init__(
+        self, labels: Sequence[Hashable] | None, donors: Sequence[int] | None = None
+    ) -> None:
+        self.labels, self._donors = labels, donors or ()
+        self._moved: dict[int, int] = {}
         self.picked: dict[int, None] = {}  # the slots, in the order of their first mention
 
     def code(self, label: Hashable) -> int:
@@ -34,8 +37,16 @@ class Alternatives:
         return int(code)
 
     def slot(self, label: Hashable) -> int:
-        self.picked[self.code(label)] = None
-        return self.code(label)
+        self.picked[code := self.code(label)] = None
+        return self._moved.get(code, code)
+
+    def stand_ins(self) -> Iterator[tuple[int, Alternatives]]:
+        """Each new alternative's slot, and a view in which its donor's label means that slot."""
+        for slot, donor in enumerate(self._donors):
+            if slot != donor:
+                view = Alternatives(self.labels)
+                view._moved = {donor: slot}
+                yield slot, view
 
 
 class Namespace:

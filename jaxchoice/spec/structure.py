@@ -102,6 +102,15 @@ def _only_spreads(name: str, before: Any, after: Any) -> bool:
     return copies and same and after.dtype == np.float64
 
 
+def added_alone(program: Program, parameter: int, columns: range) -> bool:
+    """Whether a parameter first meets the columns in a sum, as a constant does."""
+    jaxpr = body(program.jaxpr)
+    sets = [(i == parameter) + 2 * (i in columns) for i in range(len(jaxpr.invars))]
+    meetings = [e for e, inputs in flow(jaxpr, sets) if 1 in inputs and max(inputs) > 1]
+    sums = {"add", "sub", "concatenate", "stack"}
+    return bool(meetings) and all(equation.primitive.name in sums for equation in meetings)
+
+
 def inputs_read_across(program: Program) -> set[int]:
     """The inputs whose value for one alternative may reach the utility of another."""
     jaxpr = body(program.jaxpr)

@@ -125,7 +125,8 @@ class MixedSpecification(WithTraits):
                     f"The error component {quote(name)} must list alternatives."
                 )
             columns.append(np.zeros(len(survey.table), bool))
-            columns[-1][sets.live_rows] = np.isin(sets.alternative_codes()[sets.available], members)
+            kin = survey.kin[sets.alternative_codes()[sets.available]]
+            columns[-1][sets.live_rows] = np.isin(kin, members)
         names, size = list(map(str, self.components)), len(parameters.entries)
         joined = Parameters(
             (*parameters.entries, *(Entry(name, free=False, reported=False) for name in names)),

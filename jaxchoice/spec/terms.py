@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,8 @@ class Encoding:
     )  # None: numeric
     model_spec: Any = None
     probe: tuple[pd.DataFrame, np.ndarray] | None = None  # a few of its rows, and their terms
+    # The user's columns that each computed one is made from.
+    reads: dict[str, tuple[Hashable, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Part:
     intercept: bool  # decides whether a category drops a level; never itself a column
     context: Mapping[str, Any]
     encoding: Encoding | None = None
+    # Set only for made-up rows: what a saved fit's transforms had learned. Terms may be NaN there.
+    state: Mapping[str, Any] | None = None
+
+    STATES: ClassVar[tuple[str, ...]] = ("transforms", "categories")
 
     def evaluate(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
         """Named columns, valid at ``rows``, and this part with what it learned."""
@@ -59,8 +66,10 @@ class Part:
         others = {i: _as_term(term) for i, term in enumerate(self.terms) if i not in by_term}
         if others:
             frame = self._frame(table, rows, list(others.values()))
-            matrix = self._matrix(frame, list(others.values()), encoding.model_spec)
-            if len(matrix) < len(frame) or not np.isfinite(matrix.to_numpy(float)).all():
+            gaps = "drop" if self.state is None else "ignore"
+            matrix = self._matrix(frame, list(others.values()), encoding.model_spec, gaps)
+            whole = len(matrix) == len(frame) and np.isfinite(matrix.to_numpy(float)).all()
+            if not whole and self.state is None:
                 self._refuse_gaps(table, rows, frame, list(others.values()), matrix)
             for i, term in others.items():
                 by_term[i] = {
@@ -71,11 +80,35 @@ class Part:
             seen = frame.iloc[probe], matrix.iloc[probe].to_numpy(float)
             if encoding.probe is None:
                 levels = {name: _categories(dtype) for name, dtype in frame.dtypes.items()}
-                encoding = Encoding(encoding.direct, levels, matrix.model_spec, seen)
+                reads = {i: self._reads(table, [term]) for i, term in others.items()}
+                by_name = {name: reads[i] for i in others for name in by_term[i]}
+                encoding = Encoding(encoding.direct, levels, matrix.model_spec, seen, by_name)
             else:
                 self._refuse_forgetful(encoding.probe, seen, matrix)
         columns = {name: values for i in sorted(by_term) for name, values in by_term[i].items()}
-        return columns, replace(self, encoding=encoding)
+        return columns, replace(self, encoding=encoding, state=None)
+
+    def remembered(self) -> dict[str, dict[str, Any]]:
+        """What its transforms learned, as a ``state``."""
+        spec = self.encoding.model_spec if self.encoding else None
+        if spec is None:
+            return {key: {} for key in self.STATES}
+        coded = {text: state for text, (_, state) in spec.encoder_state.items() if state}
+        categories = {text: list(state["categories"]) for text, state in coded.items()}
+        return {"transforms": dict(spec.transform_state), "categories": categories}
+
+    def reading(self, name: Hashable, table: Table, rows: np.ndarray) -> dict[Any, np.ndarray]:
+        """At ``rows``, the fitted columns that are made from one of the user's. They may be NaN."""
+        assert self.encoding is not None
+        spec = self.encoding.model_spec
+        terms = [term for term in spec.terms if term.degree and name in self._reads(table, [term])]
+        matrix = self._matrix(self._frame(table, rows, terms), [], spec.subset(terms), "ignore")
+        return {_reported(label): values.to_numpy(float) for label, values in matrix.items()}
+
+    @property
+    def categories(self) -> set[Any]:
+        """The columns that the formula wraps in C()."""
+        return {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", self.text)}
 
     def evaluate_one(self, table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
         """A left side, which must come to one numeric column."""
@@ -103,15 +136,16 @@ class Part:
             and not isinstance(table.column(name), Labels)
         }
 
-    def _frame(self, table: Table, rows: np.ndarray, terms: list[Any]) -> pd.DataFrame:
+    def _reads(self, table: Table, terms: list[Any]) -> tuple[Hashable, ...]:
         text = " + ".join(
             f"`{factor.expr}`" if factor.expr in table.names else factor.expr
             for term in terms
             for factor in term.factors
         )
-        columns = {
-            n: self._column(table, n, rows) for n in columns_named(text, table, self.context)
-        }
+        return tuple(columns_named(text, table, self.context))
+
+    def _frame(self, table: Table, rows: np.ndarray, terms: list[Any]) -> pd.DataFrame:
+        columns = {name: self._column(table, name, rows) for name in self._reads(table, terms)}
         return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
 
     def _column(self, table: Table, name: Hashable, rows: np.ndarray) -> Any:
@@ -119,13 +153,12 @@ class Part:
         known = self.encoding.levels[name] if self.encoding else None
         if known is not None:
             return _as_fitted(column, known, name)
-        wrapped = {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", self.text)}
-        if name in wrapped and not self.encoding:
+        if name in self.categories and not self.encoding:
             _require_few_levels(as_labels(column), name)
         if self.encoding or not isinstance(column, Labels):
             return as_numbers(column, name).astype(float)  # integers would overflow in x**4
         labels = unify_case(column.compact(), name)
-        if not labels.declared and name not in wrapped:
+        if not labels.declared and name not in self.categories:
             refuse_times(labels, name, f" If they are categories, write C({name}).")
             refuse_numbers_as_text(labels, name, f" If they are categories, write C({name}).")
         _require_few_levels(labels, name)
@@ -141,7 +174,12 @@ class Part:
 
         if spec is None:
             formula = formulaic.SimpleFormula([_as_term(None)] * self.intercept + terms)
-            spec = formulaic.ModelSpec(formula=formula)
+            state = copy.deepcopy(self.state or {key: {} for key in self.STATES})
+            kind = formulaic.parser.types.Factor.Kind.CATEGORICAL
+            coded = {text: (kind, {"categories": own}) for text, own in state["categories"].items()}
+            spec = formulaic.ModelSpec(
+                formula=formula, transform_state=state["transforms"], encoder_state=coded
+            )
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 # Formulaic would code an unseen level as the base level.
@@ -175,8 +213,9 @@ class Part:
         """A term such as I(x / x.max()) changes when old and new rows are computed together."""
         rows = pd.concat([fitted[0], new[0]], ignore_index=True)
         together = self._matrix(rows, [], matrix.model_spec, "ignore").to_numpy(float)
+        size = abs(np.nan_to_num(together, posinf=0, neginf=0)).max(axis=0)
         same = np.isclose(
-            together, np.vstack([fitted[1], new[1]]), 1e-9, 1e-13 * abs(together).max(0)
+            together, np.vstack([fitted[1], new[1]]), 1e-9, 1e-13 * size, equal_nan=True
         )
         if not same.all():
             raise SpecificationError(

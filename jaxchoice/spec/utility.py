@@ -14,7 +14,7 @@ import numpy as np
 from jaxchoice.data.survey import Survey
 from jaxchoice.spec.parameters import Group, Parameters
 from jaxchoice.spec.program import Program
-from jaxchoice.spec.structure import curved_parameters, inputs_read_across, plain_terms
+from jaxchoice.spec.structure import added_alone, curved_parameters, inputs_read_across, plain_terms
 
 # (parameters, columns, available, alternative codes) -> utilities, for one situation
 Traceable = Callable[[list[Any], list[Any], Any, Any], jax.Array]
@@ -23,7 +23,7 @@ Traceable = Callable[[list[Any], list[Any], Any, Any], jax.Array]
 class Row(NamedTuple):
     """What a utility sees of one situation, or of several along the second-last axis."""
 
-    columns: Any  # (columns, slots)
+    columns: Any  # (columns, slots), or a tuple of such arrays of one column each
     available: Any  # (slots,)
     codes: Any  # (slots,), or None when slot j is alternative j
 
@@ -47,8 +47,10 @@ class Utility:
             codes = row.codes
             pairs = zip(params, self.groups, strict=True)
             params = [value[codes] if group.per_alternative else value for value, group in pairs]
-        columns = jnp.unstack(row.columns)[: self.columns] if self.columns else ()
-        return self.program(params, columns, row.available, codes)
+        columns = [
+            c for part in jax.tree.leaves(row.columns) if len(part) for c in jnp.unstack(part)
+        ]
+        return self.program(params, columns[: self.columns], row.available, codes)
 
     @cached_property
     def curved(self) -> tuple[int, ...]:
@@ -72,6 +74,12 @@ class Utility:
     def reads_other_alternatives(self) -> bool:
         first = len(self.groups)
         return any(first <= i < first + self.columns for i in inputs_read_across(self.program))
+
+    def is_constant(self, group: int) -> bool:
+        """Whether a group is added to utilities, or chosen among them, before it meets a column."""
+        return added_alone(
+            self.program, group, range(len(self.groups), len(self.groups) + self.columns)
+        )
 
     def entries(self, groups: Sequence[int]) -> np.ndarray:
         """The places in the flat vector of some groups, in that order."""
@@ -109,6 +117,8 @@ class Design:
     shiftable: Mapping[int, int] = field(default_factory=dict)
     # Columns of the chooser's traits, by what they are for.
     traits: Mapping[Any, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    # For each column that moves with the user's, any part of a formula that computes it.
+    parts: Sequence[Any] = ()
     control: Any = None  # the first stage of a control function
     family: Any = None  # of a fit, where new data cannot tell it
     extra_columns: Sequence[np.ndarray] = ()  # carried along, for moment conditions to read

@@ -1,10 +1,5 @@
 """What holds for every family."""
 
-from dataclasses import dataclass
-from functools import cache
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,119 +7,9 @@ from numpy.testing import assert_allclose
 
 import jaxchoice as jc
 from jaxchoice.engine import closed_form, persons
-from tests.helpers import assert_exact_hessian, assert_same, simulate
+from tests.families.models import FAMILIES, UNITS
+from tests.helpers import assert_exact_hessian, assert_same, delta_errors
 
-SLOPES = {"x": 1.0, "z": -0.5}
-CUTS = {"cut[low|mid]": -1.5, "cut[mid|high]": 0.2}
-LEVELS = ["low", "mid", "high"]
-UNITS = 1500
-
-
-def dogit(p, x):
-    logit = jax.nn.softmax(jnp.where(x.available, x.utility, -jnp.inf))
-    return jnp.log(jnp.where(x.available, logit + p.captive, 1)) - jnp.log1p(
-        p.captive * x.available.sum()
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Family:
-    model: object
-    truth: dict
-
-    @property
-    def on_rows(self):
-        return not hasattr(self.model, "_by_label")
-
-    def data(self, frame, **outcome):
-        if self.on_rows:
-            return frame
-        if isinstance(self.model, jc.RankedLogit) and outcome:
-            outcome = {"rank": "y"}
-        return jc.ChoiceData.from_long(frame, situation="id", alternative="alt", **outcome)
-
-    def fit(self, frame, **options):
-        return self.model.fit(self.data(frame, choice="y"), **options)
-
-    @cache  # noqa: B019
-    def frame(self):
-        """Simulated outcomes. The column id names the independent units."""
-        frame = simulate(UNITS, alternatives=5, offered=0.75).drop(columns="chosen")
-        frame["count"] = frame.id % 3
-        if self.on_rows and not isinstance(self.model, jc.FixedEffectsLogit):
-            frame = frame[:UNITS].assign(id=np.arange(UNITS))
-        drawn = self.model.simulate(self.data(frame), self.truth, seed=1)
-        if self.on_rows:
-            return drawn
-        if isinstance(self.model, jc.RankedLogit):
-            ranks = drawn.ranks.stack().loc[list(zip(frame.id, frame.alt, strict=True))].to_numpy()
-            return frame.assign(y=np.where(ranks <= 1 + frame.id % 5, ranks, np.nan))
-        return frame.assign(y=frame.alt == drawn.choices[frame.id].to_numpy())
-
-    @cache  # noqa: B019
-    def fitted(self):
-        return self.fit(self.frame())
-
-
-def curved(p, x):
-    return p.x * x.x + p.z * jc.boxcox(x.z, p.power)
-
-
-FAMILIES = {
-    "binary logit": Family(jc.BinaryLogit("y ~ x + z"), SLOPES | {"Intercept": 0.7}),
-    "binary probit": Family(jc.BinaryProbit("y ~ x + z"), SLOPES | {"Intercept": 0.7}),
-    "multinomial": Family(
-        jc.MultinomialLogit("y ~ x", base="a"),
-        {"Intercept[b]": 0.3, "Intercept[c]": -0.4, "x[b]": 1.0, "x[c]": -0.6},
-    ),
-    "ordered logit": Family(jc.OrderedLogit("y ~ x + z", levels=LEVELS), SLOPES | CUTS),
-    "ordered probit of a function": Family(
-        jc.OrderedProbit(curved, params={"x": 0, "z": 0, "power": 1}, outcome="y"),
-        {"x": 1.0, "z": -1.5, "power": 0.5} | CUTS,
-    ),
-    "partial ordered": Family(
-        jc.OrderedLogit("y ~ x + z", nonparallel=["z"]),
-        {"x": 1.0, "z[low|mid]": -0.4, "z[mid|high]": -0.6} | CUTS,
-    ),
-    "fixed effects": Family(jc.FixedEffectsLogit("y ~ x + z", person="id"), SLOPES),
-    "conditional": Family(jc.ConditionalLogit("x + z | 0"), SLOPES),
-    "nested": Family(
-        jc.NestedLogit(
-            "x + z | 0", nests={"outer": ["a0", {"inner": ["a1", "a2"]}], "two": ["a3", "a4"]}
-        ),
-        SLOPES | {"lambda[outer]": 0.7, "lambda[inner]": 0.3, "lambda[two]": 0.5},
-    ),
-    "cross-nested": Family(
-        jc.CrossNestedLogit("x + z | 0", nests={"m": ["a0", "a1"], "n": ["a1", "a2", "a3"]}),
-        SLOPES | {"lambda[m]": 0.4, "lambda[n]": 0.5, "alpha[a1,m]": 0.6},
-    ),
-    "ranked": Family(jc.RankedLogit("x + z | 0"), SLOPES),
-    "mixed": Family(
-        jc.MixedLogit(
-            "x + z | 0",
-            random={"x": jc.Normal(), "z": jc.LogNormal(sign=-1)},
-            sampler="sobol",
-            draws=128,
-            params={"sd[z]": jc.Fixed(0.5)},
-        ),
-        {"x": 1.0, "z": -0.5, "sd[x]": 1.0},
-    ),
-    "latent class": Family(
-        jc.LatentClassLogit("x + z | 0", classes=2, membership="income", shared="z"),
-        {"x[class1]": 2, "z": -0.5, "x[class2]": -1}
-        | {"class_intercept[class2]": -0.8, "class_income[class2]": 0.7},
-    ),
-    "probit": Family(
-        jc.MultinomialProbit("x + z | 0", errors="diagonal", draws=128),
-        SLOPES | {"sd[a1]": 0.7, "sd[a2]": 1.2, "sd[a3]": 0.9, "sd[a4]": 0.7},
-    ),
-    "a user's": Family(
-        jc.CustomChoiceModel(
-            "x + z | 0", log_probabilities=dogit, family_params={"captive": jc.Param(0.05, lower=0)}
-        ),
-        {"x": 2.0, "z": -1.0, "captive": 0.1},
-    ),
-}
 pytestmark = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 
 
@@ -185,3 +70,30 @@ def test_a_fit_simulates_repeatably_what_it_can_refit(family):
     first, again, other = (family.model.fit(fit.simulate(seed=seed)) for seed in (3, 3, 4))
     assert first.loglik == again.loglik != other.loglik
     assert (abs(first.params - fit.params) < 4 * fit.se).all()
+
+
+def test_effects_and_their_errors_are_differences_of_predictions(family):
+    fit, frame = family.fitted(), family.frame()
+    if isinstance(family.model, jc.FixedEffectsLogit):
+        with pytest.raises(jc.SpecificationError, match="does not estimate the persons' effects"):
+            fit.marginal_effects()
+        return
+    effects = fit.marginal_effects("x")
+    effects = effects.loc["x"] if family.on_rows else effects.loc["x", "a1"]
+    moved = True if family.on_rows else frame.alt == "a1"
+    up, down = (family.data(frame.assign(x=frame.x + step * moved)) for step in (1e-3, -1e-3))
+
+    def difference(at):
+        return (at.predict(up) - at.predict(down)).mean() / 2e-3
+
+    assert_allclose(effects.estimate, difference(fit), atol=1e-7)
+    assert_allclose(effects.se, delta_errors(fit, difference), rtol=1e-4)
+
+
+def test_a_loaded_fit_is_the_fit(family, tmp_path):
+    fit, data = family.fitted(), family.data(family.frame(), choice="y")
+    fit.save(tmp_path / "fit.json")
+    loaded = jc.load(tmp_path / "fit.json", **family.code)
+    assert str(loaded.summary()) == str(fit.summary())
+    pd.testing.assert_frame_equal(loaded.cov, fit.cov, check_exact=True)
+    pd.testing.assert_frame_equal(loaded.predict(data), fit.predict(data), atol=1e-13)

@@ -1,0 +1,185 @@
+"""What-if edits of choice data. Each gives a new survey, and shares the columns that it can."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.columns import Column, Labels, as_numbers, flag_levels, positions
+from jaxchoice.data.frame import Table, require_column
+from jaxchoice.data.sets import ChoiceSets, RowSets, require_size
+from jaxchoice.data.survey import Gap, Survey
+from jaxchoice.errors import DataError, counted, listing, quote, suggestion
+
+
+class Edited:
+    """A table with some columns replaced or added, and copies of some rows at its end."""
+
+    def __init__(
+        self, base: Table, columns: Mapping[Hashable, Column], copies: np.ndarray | None = None
+    ) -> None:
+        self.base, self.copies, self._columns = base, copies, dict(columns)
+        self.names = list(dict.fromkeys([*base.names, *columns]))
+
+    def __len__(self) -> int:
+        return len(self.base) + (0 if self.copies is None else len(self.copies))
+
+    def column(self, name: Hashable) -> Column:
+        if name in self._columns:
+            return self._columns[name]
+        if self.copies is None:
+            return self.base.column(name)
+        return self._columns.setdefault(name, _extended(self.base.column(name), self.copies))
+
+    def locate(self, name: Hashable, rows: np.ndarray) -> tuple[Hashable, pd.Index]:
+        if self.copies is not None:
+            rows = _extended(np.arange(len(self.base)), self.copies)[rows]
+        return self.base.locate(name, rows)
+
+
+def carried(values: np.ndarray, origin: Table, table: Table) -> np.ndarray | None:
+    """Values for the rows of one table as values for those of another, if that is an edit of it."""
+    if table is origin:
+        return values
+    if not isinstance(table, Edited) or (found := carried(values, origin, table.base)) is None:
+        return None
+    return found if table.copies is None else _extended(found, table.copies)
+
+
+def with_columns(survey: Survey, columns: Mapping[Hashable, Column]) -> Survey:
+    return replace(survey, table=Edited(survey.table, columns))
+
+
+def change(survey: Survey, name: Hashable, alternatives: Any, how: str, amount: Any) -> Survey:
+    """``how`` is "multiply", "add" or "to"."""
+    require_column(survey.table, name)
+    if name in survey.layout_columns:
+        raise DataError(
+            f"Column {quote(name)} was read when the data was built, so changing it would do "
+            "nothing. Use add_alternative or drop_alternative, or build the data again."
+        )
+    column = survey.table.column(name)
+    where: Any = slice(None) if alternatives is None else rows_of(alternatives, survey)
+    if how == "to" and isinstance(column, Labels):
+        return with_columns(survey, {name: _set_label(column, where, amount, name)})
+    if not (isinstance(amount, Real | np.bool_) and np.isfinite(float(amount))):
+        raise DataError(f"{how}= must be a finite number for {quote(name)}, not {amount!r}.")
+    values = as_numbers(column, name).astype(float)
+    if how == "to":
+        values[where] = amount
+    else:
+        values[where] = values[where] * amount if how == "multiply" else values[where] + amount
+    return with_columns(survey, {name: values})
+
+
+def add_alternative(survey: Survey, name: Hashable, like: Hashable) -> Survey:
+    labels, sets = _labels(survey), survey.sets
+    (donor,) = codes_of([like], survey)
+    if not isinstance(name, Hashable) or name is None or positions([name], labels)[0] >= 0:
+        raise DataError(f"The new alternative needs a label of its own, not {quote(name)}.")
+    require_size(len(sets), sets.width + 1)
+    lent = np.where(sets.alternative_codes() == donor, sets.rows, -1).max(axis=1)
+    offered = lent >= 0
+    rows = np.where(offered, len(survey.table) + np.cumsum(offered) - 1, -1)
+
+    def wider(values: np.ndarray | None, last: Any) -> Any:
+        return None if values is None else np.insert(values, sets.width, last, axis=1)
+
+    return replace(
+        survey,
+        table=Edited(survey.table, {}, lent[offered]),
+        sets=ChoiceSets(
+            wider(sets.rows, rows),
+            wider(sets.codes, len(labels)),
+            sets.chosen,
+            wider(sets.marks, 0),
+        ),
+        alternatives=(*labels, name),
+        likes={**survey.likes, name: survey.likes.get(labels[donor], labels[donor])},
+    )
+
+
+def drop_alternatives(survey: Survey, names: Any) -> Survey:
+    labels, sets, codes = _labels(survey), survey.sets, codes_of(names, survey)
+    kept = ~np.isin(np.arange(len(labels)), codes)
+    gone = np.isin(sets.alternative_codes(), codes)
+    rows, chosen, marks = np.where(gone, -1, sets.rows), sets.chosen, sets.marks
+    if marks is not None:  # those below move up
+        left = np.where(gone | (marks == 0), np.inf, marks)
+        marks = np.where(np.isfinite(left), left.argsort(axis=1).argsort(axis=1) + 1, 0)
+        chosen = np.where(marks.any(axis=1), (marks == 1).argmax(axis=1), -1)
+    chosen = np.where(gone[np.arange(len(sets)), chosen], -1, chosen)
+    numbers, gaps = np.maximum(np.cumsum(kept) - 1, 0).astype(np.int32), survey.gaps
+    if (lost := (chosen < 0) & (sets.chosen >= 0)).any():
+        cause = (
+            f"The dropped {listing(labels[j] for j in codes)} was chosen in "
+            f"{counted(lost.sum(), 'situation')} ({listing(survey.situations[lost], 3)}), whose "
+            "choices are now missing."
+        )
+        gaps = (*gaps, Gap(None, survey.situations[lost], lost, True, cause))
+    if sets.codes is None:
+        marks = None if marks is None else marks[:, kept]
+        sets = ChoiceSets(rows[:, kept], None, np.where(chosen < 0, -1, numbers[chosen]), marks)
+    else:
+        sets = ChoiceSets(rows, numbers[sets.codes], chosen, marks)
+    left_over = tuple(label for label, keep in zip(labels, kept, strict=True) if keep)
+    return replace(survey, sets=sets, alternatives=left_over, gaps=gaps)
+
+
+def rows_of(alternatives: Any, survey: Survey) -> np.ndarray:
+    sets, codes = survey.sets, codes_of(alternatives, survey)
+    if sets.codes is None:
+        return (rows := sets.rows[:, codes].ravel())[rows >= 0]
+    return sets.rows[np.isin(sets.codes, codes) & sets.available]
+
+
+def codes_of(wanted: Any, survey: Survey) -> np.ndarray:
+    """The numbers of one label or a list of them. Unlabelled options count from 1."""
+    if isinstance(survey.sets, RowSets):
+        raise DataError("This model's rows have no alternatives to pick from. Leave that out.")
+    known = survey.labels.tolist()
+    several = isinstance(wanted, list | set | pd.Index | np.ndarray) or (
+        isinstance(wanted, tuple) and wanted not in known
+    )
+    labels = list(wanted) if several else [wanted]
+    if not labels or not all(isinstance(label, Hashable) for label in labels):
+        raise DataError(f"Name one or more of the alternatives {listing(known)}, not {wanted!r}.")
+    codes = positions(labels, known)
+    for i in np.flatnonzero(codes < 0)[:1]:
+        raise DataError(
+            f"There is no alternative {quote(labels[i])}. {suggestion(labels[i], known)}"
+        )
+    return codes
+
+
+def _labels(survey: Survey) -> Sequence[Hashable]:
+    if survey.alternatives is None:
+        raise DataError(
+            "These options are unlabelled. Pass alternative= when you build the data, or add or "
+            "remove rows in the data frame."
+        )
+    return survey.alternatives
+
+
+def _extended(column: Any, copies: np.ndarray) -> Any:
+    if isinstance(column, Labels):
+        return replace(column, codes=_extended(column.codes, copies))
+    return np.concatenate([np.asarray(column), column[copies]])
+
+
+def _set_label(column: Labels, where: Any, label: Any, name: Hashable) -> Labels:
+    if not isinstance(label, Hashable) or pd.isna(label):
+        raise DataError(f"to= must be one label for {quote(name)}, not {label!r}.")
+    levels, (code,) = column.levels, positions([label], column.levels.tolist())
+    if code < 0:  # any spelling of yes or no
+        (meaning,) = flag_levels(Labels(column.codes, pd.Index([label])))
+        code = next(iter(np.flatnonzero(flag_levels(column) == meaning)), len(levels))
+    codes = column.codes.astype(np.intp)
+    codes[where] = code
+    levels = levels.append(pd.Index([label])) if code == len(levels) else levels
+    return replace(column, codes=codes, levels=levels)

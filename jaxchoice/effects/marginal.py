@@ -1,0 +1,233 @@
+"""Marginal effects, elasticities and diversion ratios, as figures of the parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.sets import RowSets
+from jaxchoice.effects.measures import Contrast, Elasticities, LogitContrasts, Slopes
+from jaxchoice.effects.population import Population
+from jaxchoice.effects.predict import each_situation
+from jaxchoice.effects.sums import Kernels, lines_of, over, times
+from jaxchoice.effects.view import Direction, Setting
+from jaxchoice.engine.closed_form import ClosedForm
+from jaxchoice.errors import SpecificationError, quote
+from jaxchoice.inference.figures import Figures
+from jaxchoice.spec.variables import Variable
+
+MAX_CELLS = 2**27  # figures times parameters, or times situations
+EVERY = "all"  # the alternatives that a trait of the chooser changes
+
+Effects = Callable[[np.ndarray, bool], dict[Hashable, np.ndarray]]  # each (changed, outcome, ...)
+
+
+def marginal_effects(
+    population: Population, variables: Sequence[Variable], discrete: bool
+) -> Figures:
+    stepped = [v for v in variables if v.levels and (discrete or not v.numeric)]
+    _require_room(population, sum(len(v.levels[1:]) or 1 for v in variables), variables)
+    labels, contrasts = _contrasts(population, stepped)
+    parts = [contrasts, _slopes(population, [v for v in variables if v not in stepped])]
+    rows = [(label, v) for v in variables for label in labels.get(v.name, [v.name])]
+    outcomes, offered = _outcomes(population)
+    keys = [
+        (label, changed, outcome)
+        for label, variable in rows
+        for changed in (outcomes if variable.attribute else [EVERY])
+        for outcome in outcomes
+    ]
+
+    def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+        found = parts[0](thetas, slopes) | parts[1](thetas, slopes)
+        return np.concatenate([_flat(found[label], offered) for label, _ in rows]) / population.mass
+
+    if any(variable.attribute for variable in variables):
+        return Figures(keys, ["variable", "changed", "outcome"], evaluate)
+    return Figures([key[::2] for key in keys], ["variable", "outcome"], evaluate)
+
+
+def elasticities(population: Population, variable: Variable, averaged: bool) -> Figures:
+    """Of the aggregate shares, or the average of the situations' own."""
+    _require_room(population, 1, [variable])
+    extras: list[np.ndarray] = []
+    directions = _one_direction(population, variable, extras)
+    sums = population.sums((Elasticities if averaged else Slopes)(*directions), extras)
+
+    def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+        found = sums(thetas, slopes)
+        if not averaged:
+            found = found["each" if variable.attribute else "whole"][0], found["share"]
+        top, bottom = found
+        # Two alternatives that are never offered together do not affect each other.
+        return _flat(
+            np.where(bottom[..., :1] == 0, 0.0, over(top, bottom)), _outcomes(population)[1]
+        )
+
+    return Figures(_pairs(population, variable), ["changed", "outcome"], evaluate)
+
+
+def each_elasticity(population: Population, variable: Variable) -> pd.DataFrame:
+    """A row for each situation, and a column for each changed alternative and outcome."""
+    survey, extras = population.survey, []  # type: ignore[var-annotated]
+    width = survey.sets.width
+    shape = width if variable.attribute else 1, width
+    if len(survey) * np.prod(shape) > 2 * MAX_CELLS:
+        raise SpecificationError(
+            f"That would be {len(survey):,} rows of {np.prod(shape):,} elasticities, and the limit "
+            f"is {2 * MAX_CELLS:,} numbers. Pass fewer situations as data=, or use at='average'."
+        )
+    each, whole = _one_direction(population, variable, extras)
+    measure = Elasticities(each, whole, averaged=False)
+    objective = population.fitted.objective(*population.bound(extras)).streamed()
+    values = each_situation(
+        lambda likelihood: Kernels(likelihood, measure, population.shape).each,
+        objective,
+        objective.parameters.values,
+        np.argsort(np.argsort(survey.input_position, kind="stable")),
+        int(np.prod(shape)),
+    )
+    if not (offered := survey.offered).all():
+        values = values[:, np.outer(offered if variable.attribute else [True], offered).ravel()]
+    columns = pd.MultiIndex.from_tuples(_pairs(population, variable), names=["changed", "outcome"])
+    index = survey.situations[np.argsort(survey.input_position, kind="stable")]
+    return pd.DataFrame(values, index, columns, copy=False)
+
+
+def diversion(population: Population, variable: Variable) -> Figures:
+    """The part of what one alternative loses that each other gains."""
+    if not variable.attribute or len(variable.levels) > 2:
+        raise SpecificationError(
+            f"Diversion needs a numeric attribute of the alternatives, and {quote(variable.name)} "
+            "is not one. For second choices, use fit.scenario(data.drop_alternative(...))."
+        )
+    effects, (outcomes, _) = marginal_effects(population, [variable], True), _outcomes(population)
+    own = np.eye(len(outcomes), dtype=bool)
+    # An alternative whose utility does not read the variable diverts nothing.
+    moves = effects.evaluate(population.objective.parameters.values[None], False)[own.ravel(), 0, 0]
+    wanted = ~own & (moves != 0)[:, None]
+
+    def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+        found = effects.evaluate(thetas, slopes)
+        found = found.reshape(*own.shape, *found.shape[1:])
+        return over(-found, found[own][:, None])[wanted]
+
+    keys = [(outcomes[c], outcomes[i]) for c, i in np.argwhere(wanted)]
+    return Figures(keys, ["changed", "outcome"], evaluate)
+
+
+def constant_slopes(population: Population, direction: Direction) -> list[int] | None:
+    """The groups that add up to the utilities' slope, if that is the same in all situations."""
+    terms = population.utility.terms
+    columns = [column for column, source in direction if source is None]
+    if terms is None or len(columns) < len(direction) or max(columns) >= population.shape.columns:
+        return None
+    return [group for group, column in enumerate(terms) if column in columns]
+
+
+def _slopes(population: Population, variables: Sequence[Variable]) -> Effects:
+    """Constant slopes all scale one response to the utilities, which is then taken once."""
+    if not variables:
+        return lambda thetas, slopes: {}
+    extras: list[np.ndarray] = []
+    directions = {v: population.direction(v.name, extras) for v in variables}
+    objective, constant = population.objective, {}
+    if isinstance(objective.parts[0].likelihood, ClosedForm):
+        found = {v: constant_slopes(population, direction) for v, direction in directions.items()}
+        constant = {v: groups for v, groups in found.items() if groups is not None}
+    each, whole = (
+        [v for v in directions if v.attribute is a and v not in constant] for a in (True, False)
+    )
+    measure = Slopes(
+        (*(directions[v] for v in each), *[()] * bool(constant)),
+        tuple(directions[v] for v in whole),
+    )
+    sums, spans = population.sums(measure, extras), [g.span for g in population.utility.groups]
+
+    def evaluate(thetas: np.ndarray, slopes: bool) -> dict[Hashable, np.ndarray]:
+        found = sums(thetas, slopes)
+        effects = {v.name: found["each"][d] for d, v in enumerate(each)}
+        effects |= {v.name: found["whole"][d] for d, v in enumerate(whole)}
+        lines = lines_of(thetas, objective.parameters.free, slopes)
+        for variable, groups in constant.items():
+            slope = sum((lines[spans[group]] for group in groups), np.zeros_like(lines[:1]))
+            effect = times(slope[:, None], found["each"][-1])
+            effects[variable.name] = effect if variable.attribute else effect.sum(0, keepdims=True)
+        return effects
+
+    return evaluate
+
+
+def _contrasts(
+    population: Population, variables: Sequence[Variable]
+) -> tuple[dict[Hashable, list[Hashable]], Effects]:
+    extras: list[np.ndarray] = []
+    labels, slots = {}, np.eye(population.survey.sets.rows.shape[1], dtype=bool)
+    at_once: dict[Hashable, list[Setting]] = {}
+    in_turn: dict[Hashable, list[Setting]] = {}
+    logit = population.objective.parts[0].likelihood.logit and not population.shape.across
+    for variable in variables:
+        labels[variable.name], settings = population.settings(variable, extras)
+        for label, setting in zip(labels[variable.name], settings, strict=True):
+            if not variable.attribute:
+                in_turn[label] = [setting]
+            elif logit:
+                at_once[label] = [setting]
+            else:
+                in_turn[label] = [setting._replace(slots=slot) for slot in slots]
+    passes = [
+        (own, population.sums(measure, extras, [s for group in own.values() for s in group]))
+        for measure, own in ((Contrast(), in_turn), (LogitContrasts(), at_once))
+        if own
+    ]
+
+    def evaluate(thetas: np.ndarray, slopes: bool) -> dict[Hashable, np.ndarray]:
+        effects: dict[Hashable, np.ndarray] = {}
+        for own, sums in passes:
+            parts = np.split(sums(thetas, slopes), np.cumsum(list(map(len, own.values())))[:-1])
+            effects |= dict(zip(own, map(np.concatenate, parts), strict=True))
+        return effects
+
+    return labels, evaluate
+
+
+def _one_direction(population: Population, variable: Variable, extras: list[np.ndarray]) -> Any:
+    if not variable.numeric:
+        raise SpecificationError(
+            f"{quote(variable.name)} is a category, which cannot rise by one percent. "
+            "Use marginal_effects for its discrete change."
+        )
+    direction = population.direction(variable.name, extras, scaled=True)
+    return ((direction,), ()) if variable.attribute else ((), (direction,))
+
+
+def _outcomes(population: Population) -> tuple[list[Hashable], np.ndarray]:
+    survey = population.survey
+    offered = (
+        np.ones(survey.sets.width, bool) if isinstance(survey.sets, RowSets) else survey.offered
+    )
+    return survey.labels[offered].tolist(), offered
+
+
+def _pairs(population: Population, variable: Variable) -> list[tuple[Hashable, ...]]:
+    outcomes = _outcomes(population)[0]
+    return [(c, i) for c in (outcomes if variable.attribute else [variable.name]) for i in outcomes]
+
+
+def _flat(effect: np.ndarray, offered: np.ndarray) -> np.ndarray:
+    effect = (effect[offered] if len(effect) > 1 else effect)[:, offered]
+    return effect.reshape(-1, *effect.shape[2:])
+
+
+def _require_room(population: Population, count: int, variables: Sequence[Variable]) -> None:
+    width, parameters = population.survey.sets.width, len(population.objective.parameters.free)
+    figures = count * width ** (1 + any(variable.attribute for variable in variables))
+    if figures * (1 + parameters) > MAX_CELLS:
+        raise SpecificationError(
+            f"That would be {figures:,} figures with slopes in {parameters:,} parameters, and "
+            f"the limit is {MAX_CELLS:,} numbers. Name fewer variables, or use fit.scenario for a "
+            "change in one alternative."
+        )

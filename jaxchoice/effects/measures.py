@@ -1,0 +1,203 @@
+"""What effects add up over situations and draws, for any family.
+
+Axes are d (variable), c (the alternative that is changed), i (outcome), n (situation) and r (draw).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.effects.view import Direction, Setting, View, situation_weights
+from jaxchoice.engine.layout import Chunk
+
+_EVEN = 1e-6  # slopes this close are equal, as a formula's are differences
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Equal by value, as it keys compiled code."""
+
+    def __call__(self, view: View, setting: Setting) -> Any:
+        """Sums over one batch of draws."""
+        raise NotImplementedError
+
+    def finish(self, sums: Any, chunk: Chunk) -> Any:
+        """From the sums over all batches."""
+        return sums
+
+
+@dataclass(frozen=True)
+class Market(Measure):
+    """Shares; with a price's column, revenue; and with its direction, consumer surplus."""
+
+    price: int | None = None
+    cost: Direction | None = None
+
+    def __call__(self, view: View, setting: Setting) -> dict[str, jax.Array]:
+        weights = view.mixing * view.weights
+        demand = (view.probabilities * weights).sum(axis=-1, keepdims=True)
+        sums = {"share": view.by_alternative(demand)[:, 0]}
+        if self.price is not None:
+            sums["revenue"] = view.by_alternative(demand * view.columns[self.price].T[..., None])[
+                :, 0
+            ]
+        if self.cost is None:
+            return sums
+        push = partial(view.pusher([self.cost]), self.cost)
+        slopes, offered = view.own(push), view.cases.offered
+        priced = offered & (slopes != 0)
+        money = -jnp.where(priced, slopes, 0.0).sum(axis=0) / jnp.maximum(priced.sum(axis=0), 1)
+        gaps = jnp.where(priced, abs(slopes + money[None]), 0.0) + abs(push() - slopes) * offered
+        checks = [
+            (gaps > _EVEN * abs(money)[None]).any(axis=0),
+            money == 0,
+            money < 0,
+            money,
+            money**2,
+        ]
+        surplus = view.cases.expected_maximum(view.utilities) / jnp.where(money == 0, 1.0, money)
+        return sums | {
+            "surplus": (surplus * weights[0]).sum(),
+            "checks": jax.lax.stop_gradient((jnp.stack(checks) * weights).sum(axis=(1, 2))),
+        }
+
+
+@dataclass(frozen=True)
+class Slopes(Measure):
+    """The slopes of probabilities in attributes (d, c, i) and in traits (d, 1, i), and the shares.
+
+    An empty direction moves the utilities themselves.
+    """
+
+    each: tuple[Direction, ...] = ()
+    whole: tuple[Direction, ...] = ()
+
+    def __call__(self, view: View, setting: Setting) -> dict[str, jax.Array]:
+        return self.sums(view, view.weights, "")
+
+    def sums(self, view: View, by_situation: Any, keep: str) -> dict[str, jax.Array]:
+        """``keep`` is "n" for a last axis of situations."""
+        weights, shares = view.mixing * by_situation, view.probabilities
+        moving = [direction for direction in (*self.each, *self.whole) if direction]
+        push: Any = view.pusher(moving) if moving else None
+
+        def response(tangent: jax.Array) -> jax.Array:
+            return jax.jvp(view.probabilities_at, (view.utilities,), (tangent,))[1]
+
+        def total(values: jax.Array) -> jax.Array:
+            return values.sum(axis=-1 if keep else (-2, -1))
+
+        def across(direction: Direction) -> jax.Array:
+            slots = jnp.eye(view.columns.shape[-1], dtype=bool)
+            return jax.vmap(lambda slot: total(response(push(direction, slot)) * weights))(slots)
+
+        def whole(direction: Direction) -> jax.Array:
+            change, moves = response(push(direction)) * weights, view.mixing_slope(direction)
+            return total(change if moves is None else change + shares * moves * by_situation)[None]
+
+        sums = {"share": total(shares * weights)}
+        if self.whole:
+            sums["whole"] = jnp.stack(list(map(whole, self.whole)))
+        if self.each and view.shape.across:
+            sums["each"] = jnp.stack(list(map(across, self.each)))
+        elif self.each:
+            ones = jnp.ones_like(view.utilities)
+            slopes = jnp.stack([push(d) if d else ones for d in self.each])
+            if view.cases.family.logit:
+                sums["each"] = _drawn_from_others(slopes * (shares * weights)[None], shares, keep)
+            else:
+                responses = jax.vmap(response)(jnp.eye(len(ones))[..., None, None] * ones[None])
+                sums["each"] = jnp.einsum(
+                    f"dcnr,cinr->dci{keep}", slopes * weights[None], responses
+                )
+        return sums
+
+
+@dataclass(frozen=True)
+class Elasticities(Slopes):
+    """Each situation's own (c, i, n), for one direction. They are NaN for what is unavailable."""
+
+    averaged: bool = True  # in their place, the weighted sum and the weight
+
+    def __call__(self, view: View, setting: Setting) -> dict[str, jax.Array]:
+        return self.sums(view, 1.0, "n")
+
+    def finish(self, sums: Any, chunk: Chunk) -> Any:
+        defined = (chunk.rows.available.T & (sums["share"] != 0))[None]
+        if self.each:
+            defined &= chunk.rows.available.T[:, None]
+        slopes = sums["each" if self.each else "whole"][0]
+        values = slopes / jnp.where(defined, sums["share"][None], 1.0)
+        if not self.averaged:
+            return jnp.where(defined, values, jnp.nan)
+        weights = defined * situation_weights(chunk)[None, None]
+        return (values * weights).sum(axis=-1), weights.sum(axis=-1)
+
+
+@dataclass(frozen=True)
+class Contrast(Measure):
+    """The change in shares (1, i) from a setting's first value to its second."""
+
+    def __call__(self, view: View, setting: Setting) -> jax.Array:
+        def shares(which: int) -> jax.Array:
+            columns = view.set_to(setting, which)
+            return view.probabilities_at(view.utilities_at(columns)) * view.mixing_at(columns)
+
+        return ((shares(1) - shares(0)) * view.weights).sum(axis=(1, 2))[None]
+
+
+@dataclass(frozen=True)
+class LogitContrasts(Measure):
+    """The same for a change in each alternative by itself (c, i), at the cost of one."""
+
+    def __call__(self, view: View, setting: Setting) -> jax.Array:
+        shares = view.probabilities
+        others = jnp.tensordot(1 - jnp.eye(len(shares)), shares, 1)  # 1 - P would cancel
+
+        def shrinkage(which: int) -> jax.Array:
+            change = view.utilities_at(view.set_to(setting, which)) - view.utilities
+            return 1 / (others + shares * jnp.exp(jnp.clip(change, -300, 300)))
+
+        gains = (shrinkage(0) - shrinkage(1)) * view.mixing * view.weights
+        return _drawn_from_others(gains[None], shares, "")[0]
+
+
+@dataclass(frozen=True)
+class Ratios(Measure):
+    """Willingness to pay by alternative and class. Without a direction, it is for a setting."""
+
+    variable: Direction | None
+    cost: Direction
+
+    def sides(self, view: View, setting: Setting) -> tuple[jax.Array, jax.Array]:
+        """What the variable, and what the cost, do to each alternative's own utility."""
+        push = view.pusher([self.variable or (), self.cost])
+
+        def change(slots: Any) -> jax.Array:
+            before, after = (view.utilities_at(view.set_to(setting, k, slots)) for k in (0, 1))
+            return after - before
+
+        top = change if self.variable is None else partial(push, self.variable)
+        return view.own(top), view.own(partial(push, self.cost))
+
+    def __call__(self, view: View, setting: Setting) -> jax.Array:
+        """The weighted sum of ratios; then the weight on costs that hurt, that please and that do
+        nothing; and that on cases where the variable matters."""
+        top, bottom = self.sides(view, setting)
+        weights = view.mixing * view.weights
+        weights = weights * (view.cases.offered if view.columns.shape[-1] > 1 else 1.0)
+        ratios = jnp.where(bottom == 0, 0.0, top / jnp.where(bottom == 0, 1.0, bottom))
+        lines = ratios, bottom < 0, bottom > 0, bottom == 0, top != 0
+        return jnp.stack([view.by_alternative(line * weights) for line in lines])
+
+
+def _drawn_from_others(gains: jax.Array, shares: jax.Array, keep: str) -> jax.Array:
+    """In a logit, what one alternative gains the others lose in proportion to their shares."""
+    own = jnp.eye(len(shares), dtype=bool).reshape(1, len(shares), -1, *[1] * len(keep))
+    losses = jnp.where(own, 0.0, jnp.einsum(f"dcnr,inr->dci{keep}", gains, shares))
+    return jnp.where(own, losses.sum(axis=2, keepdims=True), -losses)

@@ -1,0 +1,254 @@
+"""A fitted model on some weighted situations, which effects and forecasts average over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data import edits
+from jaxchoice.data.columns import as_labels, as_numbers
+from jaxchoice.data.sample import Sample, forecast_sample
+from jaxchoice.data.sets import ChoiceSets, RowSets
+from jaxchoice.data.survey import Survey
+from jaxchoice.effects.measures import Measure
+from jaxchoice.effects.predict import crossing, probabilities
+from jaxchoice.effects.sums import Sums
+from jaxchoice.effects.view import Direction, Setting, Shape
+from jaxchoice.engine.objective import Objective
+from jaxchoice.errors import DataError, SpecificationError, listing, quote, suggestion
+from jaxchoice.spec import variables
+from jaxchoice.spec.utility import Design, Utility
+from jaxchoice.spec.variables import Term, Variable
+
+MAX_GROUPS = 1000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a population needs of a model and its fit."""
+
+    design: Callable[[Sample], Design]
+    objective: Callable[[Sample, Design], Objective]
+    terms: Callable[[Design], list[Term]]
+    names: Sequence[Hashable]  # of the user's columns that it reads
+    describe: Callable[[Hashable], Variable]
+
+    def variable(self, name: Any) -> Variable:
+        if not isinstance(name, Hashable) or name not in self.names:
+            raise SpecificationError(
+                f"The model reads no column {quote(name)}. Name a column of the data, and not a "
+                f"term or a parameter. {suggestion(name, self.names)}"
+            )
+        return self.describe(name)
+
+
+@dataclass(frozen=True)
+class Population:
+    fitted: Fitted
+    sample: Sample
+    design: Design
+    collapsed: bool = False  # to one situation, at its columns' means
+    units: int = 0  # of the whole, if this is a group: groups then share compiled code
+    doubts: list[str] = field(default_factory=list)  # shared with those made from it
+
+    @property
+    def survey(self) -> Survey:
+        return self.design.survey
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return self.fitted.terms(self.design)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Of the situations."""
+        return self.sample.by_situation(self.sample.total_weights)
+
+    @property
+    def mass(self) -> float:
+        return 1.0 if self.collapsed else float(self.weights.sum())
+
+    @cached_property
+    def utility(self) -> Utility:
+        return self.design.utility(np.array([], int))
+
+    @cached_property
+    def shape(self) -> Shape:
+        count, survey = len(self.design.columns), self.survey
+        across = not isinstance(survey.sets, RowSets) and self.utility.reads_other_alternatives
+        return Shape(count, len(self.terms) - count, across, survey.alternative_count)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.fitted.objective(self.sample, self.design).streamed()
+
+    def on(self, survey: Survey) -> Population:
+        """The same situations with other columns or slots."""
+        sample = replace(self.sample, survey=survey)
+        return replace(self, sample=sample, design=self.fitted.design(sample))
+
+    def unpacked(self) -> Population:
+        return self if self.survey.sets.codes is None else self.on(self.survey.unpack())
+
+    def take(self, keep: np.ndarray) -> Population:
+        sample = replace(self.sample, survey=self.survey).take(keep)
+        design, units = replace(self.design, survey=sample.survey), len(self.sample.ids)
+        return replace(self, sample=sample, design=design, units=self.units or units)
+
+    def groups(self, by: Hashable) -> Iterator[tuple[Hashable, Population]]:
+        labels = as_labels(self.sample.column(by))
+        if len(labels.levels) > MAX_GROUPS:
+            raise DataError(
+                f"Column {quote(by)} makes {len(labels.levels):,} groups, and the limit is "
+                f"{MAX_GROUPS:,}. Put its values in bands first."
+            )
+        for code, label in enumerate(labels.levels.tolist()):
+            yield label, self.take(labels.codes == code)
+
+    def at(self, values: Sequence[tuple[Any, ...]]) -> Population:
+        """With each (column, alternative or None, value) set for everyone."""
+        survey = self.survey
+        for name, alternative, value in values:
+            self.fitted.variable(name)
+            survey = edits.change(survey, name, alternative, "to", value)
+        return self.on(survey)
+
+    def span(self, variable: Variable, alternative: Hashable | None) -> list[Any]:
+        """A category's levels, or steps through the middle 95% of a number's values."""
+        sets = self.survey.sets
+        if variable.attribute and alternative is None:
+            raise SpecificationError(
+                f"{quote(variable.name)} differs between the alternatives. Say whose it is, as in "
+                f"alternative={quote(self.survey.labels[0])}."
+            )
+        if variable.levels:
+            return list(variable.levels)
+        rows = sets.live_rows if alternative is None else edits.rows_of(alternative, self.survey)
+        values = as_numbers(self.survey.table.column(variable.name), variable.name)[rows]
+        low, high = np.quantile(values, [0.025, 0.975])
+        return np.unique(np.linspace(low, high, 21)).tolist()
+
+    def at_means(self) -> Population:
+        """Transforms are of the means. A category's dummies are at their shares."""
+        means: dict[Hashable, Any] = {}
+        sets = self.survey.sets
+        for term in self.terms:
+            for variable in map(self.fitted.describe, term.reads):
+                if not variable.numeric and term.part is None:
+                    raise SpecificationError(
+                        f"The utility looks things up by {quote(variable.name)}, whose mean is no "
+                        f"level. Give values instead, as in at={{{quote(variable.name)}: 0}}."
+                    )
+                if term.part and variable.numeric and variable.name not in means:
+                    column = as_numbers(self.survey.table.column(variable.name), variable.name)
+                    spread = np.broadcast_to(self._means(column), sets.rows.shape)
+                    means[variable.name] = column.astype(float)
+                    means[variable.name][sets.live_rows] = spread[sets.rows >= 0]
+        moved = self.on(edits.with_columns(self.survey, means)) if means else self
+        return replace(moved, collapsed=True)
+
+    def direction(
+        self, name: Hashable, extras: list[np.ndarray], scaled: bool = False
+    ) -> Direction:
+        """How the terms move with a column, or with its log. New columns go to ``extras``."""
+        slopes, steps = variables.slopes(name, self.survey, self.terms)
+        if steps:
+            self.doubts.append(
+                f"{listing(steps)} moves only in jumps, which a slope in {quote(name)} leaves "
+                "out. For the effect of a whole change, use fit.scenario."
+            )
+        found: list[tuple[int, int | None]] = []
+        for i, slope in slopes.items():
+            if slope is None:
+                found.append((i, i if scaled else None))
+            else:
+                x = as_numbers(self.survey.table.column(name), name) if scaled else 1.0
+                found.append((i, self.added(slope * x, extras)))
+        return tuple(found)
+
+    def settings(
+        self, variable: Variable, extras: list[np.ndarray]
+    ) -> tuple[list[Hashable], list[Setting]]:
+        """The changes from a category's base to each other level, and their labels."""
+        size, name = len(self.terms), variable.name
+        constants = np.zeros((len(variable.levels), size))
+        sources = np.full(constants.shape, -1, np.int32)
+        for line, level in enumerate(variable.levels):
+            for i, value in variables.at_level(name, level, self.survey, self.terms).items():
+                if np.ndim(value):
+                    sources[line, i] = self.added(np.asarray(value), extras)
+                else:
+                    constants[line, i] = value
+        empty = ~constants.any(axis=1) & (sources < 0).all(axis=1)
+        base = 0 if variable.dummy else int(empty.argmax())
+        others = [line for line in range(len(variable.levels)) if line != base]
+        touched = np.array([name in term.reads for term in self.terms])
+        slots = np.ones(self.survey.sets.rows.shape[1], bool)
+        return (
+            [name if variable.dummy else f"{name}[{variable.levels[line]}]" for line in others],
+            [Setting(touched, constants[[base, k]], sources[[base, k]], slots) for k in others],
+        )
+
+    def added(self, column: np.ndarray, extras: list[np.ndarray]) -> int:
+        """The place in a chunk of one more column."""
+        extras.append(column)
+        return len(self.terms) + len(extras) - 1
+
+    def bound(self, extras: Sequence[np.ndarray] = ()) -> tuple[Sample, Design]:
+        """As the reducer takes it."""
+        traits = [term.values for term in self.terms[self.shape.columns :]]
+        design = replace(self.design, extra_columns=[*traits, *extras])
+        if not self.collapsed:
+            return self.sample, design
+        survey, sets = self.survey, self.survey.sets
+        rows = np.where(survey.offered, np.arange(sets.width), -1)[None].astype(np.int32)
+        one: ChoiceSets = ChoiceSets(rows, None, np.zeros(1, np.int32))
+        if isinstance(sets, RowSets):
+            one = replace(sets, rows=np.zeros((1, 1), np.int32), chosen=one.chosen)
+        ids = pd.Index(["at the means"])
+        survey = replace(survey, sets=one, situations=ids, persons=None, gaps=())
+        return forecast_sample(survey, [], panel=False), replace(
+            design,
+            survey=survey,
+            columns=list(map(self._means, design.columns)),
+            extra_columns=list(map(self._means, design.extra_columns)),
+            traits={k: {n: self._means(v) for n, v in t.items()} for k, t in design.traits.items()},
+        )
+
+    def sums(
+        self, measure: Measure, extras: Sequence[np.ndarray] = (), settings: Sequence[Setting] = ()
+    ) -> Sums:
+        sample, design = self.bound(extras)
+        units = len(sample.ids) if self.collapsed or not self.units else self.units
+        objective = self.fitted.objective(sample, design)
+        return Sums(objective, measure, self.shape, stacked(settings), units)
+
+    def refuse_undefined(self) -> None:
+        """Say why a figure is NaN, if the cause lies in the probabilities."""
+        theta = self.objective.parameters.values
+        for message in crossing(self.survey, probabilities(self.design, self.objective, theta)):
+            raise DataError(message)
+
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        """For each slot. A trait of the chooser has one mean, wherever a slot is on offer."""
+        sets = self.survey.sets
+        if not variables.varies(values, sets):
+            mean = np.average(values[sets.first_rows], weights=self.weights)
+            return np.full(sets.rows.shape[1], mean)
+        cells = values[sets.filled_rows]
+        if sets.complete:
+            return self.weights @ cells / self.weights.sum()
+        mass = self.weights @ sets.available
+        return self.weights @ (cells * sets.available) / np.where(mass > 0, mass, 1.0)
+
+
+def stacked(settings: Sequence[Setting]) -> Setting | None:
+    if not settings:
+        return None
+    whole = Setting(*map(np.array, zip(*settings, strict=True)))
+    return whole if (whole.sources >= 0).any() else whole._replace(sources=None)

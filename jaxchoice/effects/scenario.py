@@ -1,0 +1,143 @@
+"""Market shares, and what a change does to them, to welfare and to revenue."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from jaxchoice.data.columns import Labels, as_numbers, positions
+from jaxchoice.data.sets import RowSets
+from jaxchoice.data.survey import Survey
+from jaxchoice.effects.measures import Market, Ratios
+from jaxchoice.effects.population import Population
+from jaxchoice.effects.sums import Sums
+from jaxchoice.effects.tastes import Tastes
+from jaxchoice.effects.willingness import cost_direction
+from jaxchoice.engine.mixture import Mixture
+from jaxchoice.errors import DataError, SpecificationError, quote
+from jaxchoice.inference.figures import Figures
+from jaxchoice.spec.variables import Variable
+
+_WITHOUT = "Pass welfare=False for shares and revenue alone."
+
+
+def shares(population: Population) -> Figures:
+    sums, survey = population.sums(Market()), population.survey
+    level = "outcome" if isinstance(survey.sets, RowSets) else "alternative"
+    return Figures(
+        survey.labels.tolist(), [level], lambda *at: sums(*at)["share"] / population.mass
+    )
+
+
+def scenario(
+    before: Population, after: Population, cost: Variable | None, welfare: bool
+) -> Figures:
+    welfare = welfare and cost is not None
+    if cost is not None and isinstance(after.survey.sets, RowSets):
+        raise SpecificationError("Welfare and revenue need choice data. Leave out cost=.")
+    if cost is not None and welfare:
+        _require_comparable(before, after, cost)
+    labels = list(dict.fromkeys([*before.survey.labels.tolist(), *after.survey.labels.tolist()]))
+    markets = [(side, _market(side, cost, welfare)) for side in (before, after)]
+    mixes = isinstance(before.objective.parts[0].likelihood, Mixture)
+
+    def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+        old, new = (_means(side, sums(thetas, slopes), labels) for side, sums in markets)
+        parts = [new["share"], new["share"] - old["share"]]
+        if cost is not None and welfare:
+            if slopes and len(thetas) == 1:
+                _require_money(old["checks"][:, 0, 0], new["checks"][:, 0, 0], cost.name, mixes)
+            parts.append((new["surplus"] - old["surplus"])[None])
+        return np.concatenate(parts if cost is None else [*parts, new["revenue"] - old["revenue"]])
+
+    def named(word: str) -> list[str]:
+        return [f"{word}[{label}]" for label in labels]
+
+    keys = named("share") + named("change") + ["welfare"] * welfare
+    return Figures(keys + named("revenue") * (cost is not None), [None], evaluate)
+
+
+def same_situations(first: Survey, second: Survey) -> bool:
+    return first.situations.equals(second.situations)
+
+
+def _market(population: Population, cost: Variable | None, welfare: bool) -> Sums:
+    if cost is None:
+        return population.sums(Market())
+    extras: list[np.ndarray] = []
+    direction = cost_direction(population, cost, extras)
+    own = [column for column, source in direction if source is None]
+    if not own:
+        prices = as_numbers(population.survey.table.column(cost.name), cost.name)
+        own = [population.added(prices, extras)]
+    return population.sums(Market(own[0], direction if welfare else None), extras)
+
+
+def _means(
+    population: Population, sums: dict[str, np.ndarray], labels: list[Hashable]
+) -> dict[str, np.ndarray]:
+    means = {name: values / population.mass for name, values in sums.items()}
+    for name in {"share", "revenue"} & set(means):
+        own, means[name] = means[name], np.zeros((len(labels), *means[name].shape[1:]))
+        means[name][positions(population.survey.labels.tolist(), labels)] = own
+    return means
+
+
+def _require_comparable(before: Population, after: Population, cost: Variable) -> None:
+    """A level of utility means nothing, so it must cancel between the two."""
+    old, new = before.survey, after.survey
+    if not same_situations(old, new) or not np.allclose(
+        before.weights / before.mass, after.weights / after.mass, 1e-12, 0
+    ):
+        raise DataError(
+            "Welfare compares the same choosers before and after, but the two data sets differ in "
+            f"their situations or weights. Pass the data before the change as baseline=. {_WITHOUT}"
+        )
+    variables = [v for v in map(before.fitted.describe, before.fitted.names) if v != cost]
+    for name in [v.name for v in variables if not v.attribute]:
+        if _differs(name, old, new, old.sets.first_rows, new.sets.first_rows):
+            raise SpecificationError(
+                f"The scenario changes {quote(name)}, which describes the chooser. Choices do not "
+                f"show what that does to the level of utility, so welfare is unknown. {_WITHOUT}"
+            )
+    if not isinstance(before.objective.parts[0].likelihood, Mixture):
+        return
+    # A change of prices alone is worth no more than itself, whatever money means to a person.
+    if np.array_equal(old.sets.available, new.sets.available) and not any(
+        _differs(v.name, old, new, old.sets.live_rows, new.sets.live_rows) for v in variables
+    ):
+        return
+    extras: list[np.ndarray] = []
+    direction = cost_direction(before, cost, extras)
+    if not Tastes.of(before, Ratios(direction, direction), extras).has_mean(reciprocal=True):
+        raise SpecificationError(
+            f"The random coefficient of {quote(cost.name)} can be near 0, so any change but in "
+            f"prices has no mean value in money. Make it jc.LogNormal(sign=-1). {_WITHOUT}"
+        )
+
+
+def _differs(name: Hashable, old: Survey, new: Survey, *rows: np.ndarray) -> bool:
+    columns = old.table.column(name), new.table.column(name)
+    if columns[0] is columns[1] and np.array_equal(rows[0], rows[1]):
+        return False
+    first, second = (
+        column[own].values() if isinstance(column, Labels) else column[own]
+        for column, own in zip(columns, rows, strict=True)
+    )
+    return not np.array_equal(first, second)
+
+
+def _require_money(old: np.ndarray, new: np.ndarray, name: Hashable, mixes: bool) -> None:
+    """The log-sum formula needs a person's money to have one value, whatever it is spent on."""
+    uneven, idle, pleasing, *_ = np.maximum(old, new)
+    cost = quote(name)
+    if uneven > 0 or (not idle and not np.allclose(old[3:], new[3:], 1e-6, 0)):
+        reason = f"utility is not linear in {cost} with one slope for all alternatives"
+    elif idle > 0:
+        reason = f"{cost} has no effect on utility for {idle:.1%} of the choosers"
+    elif pleasing > 0 and not mixes:
+        reason = f"{cost} raises utility for {pleasing:.1%} of the choosers"
+    else:
+        return
+    raise SpecificationError(f"The log-sum formula for welfare does not hold: {reason}. {_WITHOUT}")

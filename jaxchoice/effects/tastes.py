@@ -1,0 +1,179 @@
+"""The spread of a mixed logit's tastes, over a fair sample of its cases and symmetric draws."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxchoice.effects.measures import Ratios
+from jaxchoice.effects.population import Population
+from jaxchoice.effects.view import Shape, View
+from jaxchoice.engine.compiler import compiled
+from jaxchoice.engine.latent_class import LatentClasses
+from jaxchoice.engine.layout import Chunk, Layout, chunk_builder, power_of_two
+from jaxchoice.engine.mixture import Mixture
+from jaxchoice.errors import SpecificationError, quote, suggestion
+from jaxchoice.spec.draws import Sobol
+from jaxchoice.spec.quantiles import normal_quantile
+
+DRAWS = 2**16  # over all the sampled cases
+_CELLS = 2**20  # of the sample's columns
+_FAR = 30.0  # standard deviations: a sign that holds so far out holds for everyone
+
+
+@dataclass(frozen=True)
+class Tastes:
+    """Each case is one alternative of a situation."""
+
+    population: Population
+    measure: Ratios
+    setting: Any
+    chunk: Chunk
+    slots: np.ndarray
+    codes: np.ndarray  # the cases' alternatives
+
+    @classmethod
+    def of(
+        cls,
+        population: Population,
+        measure: Ratios,
+        extras: Sequence[np.ndarray],
+        setting: Any = None,
+        wanted: np.ndarray | None = None,
+    ) -> Tastes:
+        sample, design = population.bound(extras)
+        sets, codes = design.survey.sets, design.survey.sets.alternative_codes()
+        weights = sample.by_situation(sample.total_weights)[:, None] * sets.available
+        weights = (weights if wanted is None else weights * wanted[codes]).T.cumsum()
+        count = min(DRAWS // 4, power_of_two(_CELLS / (sets.width * len(design.all_columns)) / 2))
+        places = np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
+        slots, situations = np.divmod(places, len(sets))
+        layout = Layout(situations[None], np.zeros((1, count), np.int32))
+        block = chunk_builder(sets, design.all_columns, layout, np.ones(1))(slice(0, 1), 1)
+        chunk = jax.tree.map(lambda a: a[0], block)
+        return cls(population, measure, setting, chunk, slots, codes[situations, slots])
+
+    @classmethod
+    def paying(
+        cls, population: Population, measure: Ratios, extras: Any, setting: Any, wanted: np.ndarray
+    ) -> Tastes:
+        """Over the alternatives whose utility moves with both the variable and the cost."""
+        tastes = cls.of(population, measure, extras, setting, wanted)
+        top, bottom = tastes._extreme_sides.any(axis=-1)
+        kept = np.isin(np.arange(len(wanted)), tastes.codes[top & bottom]) & wanted
+        if not kept.any():
+            return replace(tastes, codes=tastes.codes[:0])
+        return (
+            tastes
+            if kept[tastes.codes].all()
+            else cls.of(population, measure, extras, setting, kept)
+        )
+
+    @property
+    def _mixture(self) -> Mixture:
+        likelihood = self.population.objective.parts[0].likelihood
+        assert isinstance(likelihood, Mixture)
+        return likelihood
+
+    def ratios(self, theta: np.ndarray, slopes: bool = False) -> np.ndarray:
+        """Shape (lines, draws). Where money means nothing, a ratio is infinite."""
+        free = tuple(self.population.objective.parameters.free.tolist()) if slopes else ()
+        z = symmetric_normals(len(self._mixture.mixed.tastes), len(self.slots))
+        lines = self._run(_ratios, (free,), theta, z)
+        return lines.compress(self.priced.repeat(z.shape[-1]) & ~np.isnan(lines[0]), axis=1)
+
+    @cached_property
+    def priced(self) -> np.ndarray:
+        """The cases in which the cost matters to anyone."""
+        return self._extreme_sides[1].any(axis=-1)
+
+    @cached_property
+    def _extreme_sides(self) -> np.ndarray:
+        theta = self.population.objective.parameters.values
+        return self._run(_sides, (), theta, self._extremes())
+
+    def has_mean(self, reciprocal: bool = False) -> bool:
+        """Of the ratio, or of one over the cost's slope. It has none if that slope can near 0."""
+        z, (top, bottom), priced = self._extremes(), self._extreme_sides, self.priced
+        with np.errstate(all="ignore"):
+            ratios = (1.0 if reciprocal else top) / bottom
+            # A long tail must fade faster than the normal density does.
+            tails = abs(ratios) * np.exp(-(z[0] ** 2).max(axis=0) / 2)[None]
+        far = abs(z[0]).max(axis=0) == 8
+        fading = ~(tails[:, far] > 1e-3 * tails[:, ~far].max(axis=1, keepdims=True) + 1e-300)
+        if self._mixture.mixed.price is not None and not reciprocal:  # the price cancels
+            return bool(fading[priced].all())
+        one_sign = (bottom < 0).all(axis=1) | (bottom > 0).all(axis=1)
+        return bool((fading.all(axis=1) & one_sign)[priced].all())
+
+    def _extremes(self) -> np.ndarray:
+        """Draws along each taste's axis, and along all of them together."""
+        count = len(self._mixture.mixed.tastes)
+        axes = np.hstack([np.eye(count), np.ones((count, 1))])
+        z = np.kron([-_FAR, -8, -1, 1, 8, _FAR], axes)
+        return np.broadcast_to(z, (len(self.slots), *z.shape))
+
+    def _run(self, function: Any, static: tuple[Any, ...], theta: np.ndarray, z: Any) -> np.ndarray:
+        static = *static, self._mixture, self.measure, self.population.shape
+        inputs = theta, z, self.chunk, self.slots, self.setting
+        return np.asarray(compiled(function, static, *inputs)(*inputs))
+
+
+def spread_of(population: Population, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Equally likely draws of a coefficient, or its value in each class and the classes' shares."""
+    objective, weights = population.objective, population.sample.total_weights
+    likelihood, theta = objective.parts[0].likelihood, objective.parameters.values
+    if not isinstance(likelihood, Mixture | LatentClasses):
+        raise SpecificationError("Only in a mixed or a latent class logit do tastes differ.")
+    place, traits = population.design.parameters.place(name, "The plot"), objective.tables.traits
+    if isinstance(likelihood, LatentClasses):
+        shares = np.average(likelihood.shares(theta, traits), axis=0, weights=weights)
+        return theta[np.array(likelihood.places)[:, place]], shares
+    mixed = likelihood.mixed
+    if place not in (places := [taste.place for taste in mixed.tastes]):
+        names = [objective.parameters.entries[i].name for i in places]
+        raise SpecificationError(f"{quote(name)} is not random. {suggestion(name, names)}")
+    z = mixed.shaped(symmetric_normals(len(places), 1))[0]  # type: ignore[arg-type]
+    units = np.random.default_rng(0).choice(len(weights), DRAWS, p=weights / weights.sum())
+    return np.asarray(mixed.values(theta.__getitem__, np.vstack([z, traits[units].T]))[place]), None
+
+
+@lru_cache(maxsize=4)
+def symmetric_normals(dimensions: int, cases: int) -> np.ndarray:
+    """(cases, dimensions, draws). Each case has opposite pairs, so a normal's mean is exact."""
+    half = DRAWS // 2
+    cells = Sobol().table(dimensions, half, 1, half)[0] // (2**32 // half)
+    uniforms = (cells + 0.25) / half  # with their mirror images, the midpoints of all the cells
+    z = np.asarray(compiled(normal_quantile, (), uniforms)(uniforms))
+    z = z.reshape(dimensions, cases, -1).swapaxes(0, 1)
+    return np.concatenate([z, -z], axis=-1)
+
+
+def _sides(
+    mixture: Mixture, measure: Ratios, shape: Shape, theta: Any, z: Any, chunk: Chunk, *more: Any
+) -> jax.Array:
+    """Shape (2, cases, draws)."""
+    slots, setting = more
+    cases = mixture.cases(theta, chunk, mixture.mixed.shaped(z), z[:, 0])
+    sides = jnp.stack(measure.sides(View(cases, chunk, shape), setting))
+    return jnp.take_along_axis(sides, slots[None, None, :, None], axis=1)[:, 0]
+
+
+def _ratios(
+    free: tuple[int, ...], mixture: Mixture, measure: Ratios, shape: Shape, theta: Any, *more: Any
+) -> jax.Array:
+    def ratios(at: jax.Array) -> jax.Array:
+        top, bottom = _sides(mixture, measure, shape, at, *more)
+        return (
+            top / jnp.where(bottom == 0, -0.0, bottom)
+        ).ravel()  # a censored cost nears 0 from below
+
+    values, push = jax.linearize(ratios, theta)
+    slopes = jax.lax.map(push, np.eye(len(theta))[list(free)])
+    return jnp.concatenate([values[None], slopes])

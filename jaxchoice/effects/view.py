@@ -1,0 +1,144 @@
+"""A chunk as the kernels of effects see it: utilities and probabilities that move with columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxchoice.engine.cases import Cases
+from jaxchoice.engine.jacobian import linearize
+from jaxchoice.engine.layout import Chunk
+from jaxchoice.engine.persons import by_situation
+
+# The columns that move, each with the column that holds its slope, or None for a slope of 1.
+Direction = tuple[tuple[int, int | None], ...]
+
+
+class Shape(NamedTuple):
+    """A chunk holds the utility's columns, then the traits, then any that an effect adds."""
+
+    columns: int
+    traits: int
+    across: bool  # an alternative's columns may reach the utility of another
+    alternatives: int
+
+
+class Setting(NamedTuple):
+    """Two values of a variable, as the values that they give the utility's columns and traits."""
+
+    touched: Any  # (columns,)
+    constants: Any  # (2, columns)
+    sources: Any  # (2, columns): the column to copy, or -1; None if there is none at all
+    slots: Any  # (slots,): where the change applies
+
+
+class View:
+    """Values have the shape (slots, situations, draws)."""
+
+    def __init__(self, cases: Cases, chunk: Chunk, shape: Shape) -> None:
+        self.cases, self.chunk, self.shape = cases, chunk, shape
+        self.columns = chunk.rows.columns
+        self._read = shape.columns + shape.traits
+
+    @cached_property
+    def utilities(self) -> jax.Array:
+        return self.utilities_at(self.columns)
+
+    @cached_property
+    def probabilities(self) -> jax.Array:
+        return self.probabilities_at(self.utilities)
+
+    @cached_property
+    def mixing(self) -> jax.Array:
+        """The weights of the draws, (1, situations, draws)."""
+        return self.mixing_at(self.columns)
+
+    @cached_property
+    def weights(self) -> jax.Array:
+        """Of the situations, (1, situations, 1)."""
+        return situation_weights(self.chunk)[None, :, None]
+
+    def utilities_at(self, columns: jax.Array) -> jax.Array:
+        return self.cases.utilities(columns, self._traits(columns))
+
+    def probabilities_at(self, utilities: jax.Array) -> jax.Array:
+        values = self.cases.probabilities(utilities)
+        return (
+            values * jnp.where(values < 0, jnp.nan, 1.0) if self.cases.family.may_cross else values
+        )
+
+    def mixing_at(self, columns: Any) -> jax.Array:
+        return self.cases.weights(self._traits(columns))[None]
+
+    def pusher(self, directions: Sequence[Direction]) -> Callable[..., jax.Array]:
+        """``push(direction, slots)``: the utilities' slope when those slots' columns move."""
+        moved = sorted({column for direction in directions for column, _ in direction})
+
+        def utilities(*own: jax.Array) -> jax.Array:
+            # Apart, so that an infinite slope in one column cannot spoil that in another.
+            given = dict(zip(moved, own, strict=True))
+            columns = [given.get(i, self.columns[i]) for i in range(self._read)]
+            apart = tuple(column[None] for column in columns[: self.shape.columns])
+            return self.cases.utilities(apart, self._traits(columns))
+
+        along = linearize(utilities, *(self.columns[i] for i in moved))[1]
+
+        def push(direction: Direction, slots: Any = True) -> jax.Array:
+            parts = [
+                along(moved.index(column), jnp.where(slots, self._tangent(source), 0.0))
+                for column, source in direction
+            ]
+            return sum(parts[1:], parts[0])
+
+        return push
+
+    def mixing_slope(self, direction: Direction) -> jax.Array | None:
+        """Traits can move the shares of latent classes too."""
+        if all(column < self.shape.columns for column, _ in direction):
+            return None
+        tangent = jnp.zeros_like(self.columns)
+        for column, source in direction:
+            tangent = tangent.at[column].set(self._tangent(source))
+        return jax.jvp(self.mixing_at, (self.columns,), (tangent,))[1]
+
+    def own(self, function: Callable[[Any], jax.Array]) -> jax.Array:
+        """Each utility's entry of ``function(slots)``, when only its own slot is changed."""
+        slots = self.columns.shape[-1]
+        if not self.shape.across or slots == 1:
+            return function(True)
+        each = jax.vmap(function)(jnp.eye(slots, dtype=bool))
+        return jnp.stack([each[j, j] for j in range(slots)])
+
+    def set_to(self, setting: Setting, which: int, slots: Any = True) -> jax.Array:
+        values = setting.constants[which][:, None, None]
+        if setting.sources is not None:
+            sources = setting.sources[which]
+            values = jnp.where(sources[:, None, None] < 0, values, self.columns[sources])
+        where = setting.touched[:, None, None] & (setting.slots & slots)[None, None]
+        return jnp.where(where, values, self.columns[: self._read])
+
+    def by_alternative(self, values: jax.Array) -> jax.Array:
+        """The sum over situations, (alternatives, draws)."""
+        if (codes := self.chunk.rows.codes) is None:
+            return values.sum(axis=1)
+        return jnp.zeros((self.shape.alternatives, values.shape[-1])).at[codes.T].add(values)
+
+    def _tangent(self, source: int | None) -> jax.Array:
+        return jnp.ones(self.columns.shape[1:]) if source is None else self.columns[source]
+
+    def _traits(self, columns: Any) -> jax.Array:
+        """From a situation's first available slot, as the others may hold borrowed rows."""
+        available = self.chunk.rows.available
+        if not self.shape.traits:
+            return jnp.zeros((len(available), 0))
+        first = jnp.arange(available.shape[1])[None] == available.argmax(axis=1)[:, None]
+        own = [columns[i] for i in range(self.shape.columns, self._read)]
+        return jnp.stack([jnp.where(first, column, 0.0).sum(axis=1) for column in own], axis=1)
+
+
+def situation_weights(chunk: Chunk) -> jax.Array:
+    return jnp.where(chunk.real, by_situation(chunk.weights, chunk), 0.0)

@@ -1,0 +1,175 @@
+"""Willingness to pay: what a variable does to utility, over what money does."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.data.edits import codes_of
+from jaxchoice.effects.marginal import constant_slopes
+from jaxchoice.effects.measures import Ratios
+from jaxchoice.effects.population import Population
+from jaxchoice.effects.sums import over
+from jaxchoice.effects.tastes import Tastes
+from jaxchoice.effects.view import Direction
+from jaxchoice.engine.latent_class import LatentClasses
+from jaxchoice.engine.mixture import Mixture
+from jaxchoice.errors import SpecificationError, quote
+from jaxchoice.inference.figures import Figures, joined
+from jaxchoice.spec.variables import Variable
+
+_WINDOW = 0.01  # a quantile's slope is that of the draws within this share of it
+
+
+class Willingness:
+    """For one variable, or for each level of a category."""
+
+    def __init__(
+        self, population: Population, variable: Variable, cost: Variable, alternative: Any
+    ) -> None:
+        self.extras: list[np.ndarray] = []
+        self.variable, self.cost = variable, cost
+        money = cost_direction(population, cost, self.extras)
+        self.labels: list[Hashable] = [variable.name]
+        self.settings: list[Any] = []
+        direction = None
+        if not variable.levels or (variable.dummy and _is_linear(population, variable)):
+            direction = population.direction(variable.name, self.extras)
+        else:
+            self.labels, self.settings = population.settings(variable, self.extras)
+        self.measure, self.population = Ratios(direction, money), population
+        self.wanted = np.ones(population.survey.alternative_count, bool)
+        if alternative is not None:
+            self.wanted = np.isin(
+                np.arange(len(self.wanted)), codes_of(alternative, population.survey)
+            )
+        # Then any one situation gives the answer.
+        self.constant = all(_is_shared(population, v) for v in (variable, cost))
+
+    def figures(self, scale: float, quantiles: Sequence[float]) -> Figures:
+        population = self.population
+        if self.constant and not population.shape.traits and self.wanted.all():
+            population = population.take(np.arange(len(population.survey)) == 0)
+        if isinstance(population.objective.parts[0].likelihood, Mixture):
+            parts = [
+                self._distribution(self.tastes(k), quantiles, scale)
+                for k in range(len(self.labels))
+            ]
+        else:
+            parts = self._means(population)
+        category = bool(self.variable.levels) and not self.variable.dummy
+        pairs = [((label,), part) for label, part in zip(self.labels, parts, strict=True)]
+        found = joined(pairs, ["variable"] * category)
+        return found._replace(evaluate=lambda *at: scale * found.evaluate(*at))
+
+    def tastes(self, level: int = 0) -> Tastes:
+        setting = self.settings[level] if self.settings else None
+        return Tastes.paying(self.population, self.measure, self.extras, setting, self.wanted)
+
+    def _means(self, population: Population) -> list[Figures]:
+        sums = population.sums(self.measure, self.extras, self.settings)
+        classes = isinstance(population.objective.parts[0].likelihood, LatentClasses)
+        known: dict[Any, np.ndarray] = {}
+
+        def at(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+            """(levels, lines of the measure, alternatives, classes, ...), once for all levels."""
+            if (key := (thetas.tobytes(), slopes)) not in known:
+                found = sums(thetas, slopes)
+                known[key] = found if self.settings else found[None]
+            return known[key]
+
+        def figures(level: int) -> Figures:
+            _, hurts, pleases, idle, matters = at(fitted, True)[level, ..., 0, 0]
+            kept = (matters > 0).any(axis=1) & (hurts + pleases > 0).any(axis=1)
+            kept &= self.wanted[: len(kept)]
+            self._check(hurts[kept].sum(axis=0), pleases[kept].sum(axis=0), idle[kept].sum(axis=0))
+            priced = np.flatnonzero((hurts + pleases)[kept].sum(axis=0) > 0)
+            whole = ["mean"] * (len(priced) == hurts.shape[1])
+
+            def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+                sums = at(thetas, slopes)[level, :3][:, kept].sum(axis=1)[:, priced]
+                ratios, mass = sums[0], sums[1] + sums[2]
+                mean = over(ratios.sum(axis=0), mass.sum(axis=0))[None]
+                return np.concatenate(
+                    [mean[: len(whole)], over(ratios, mass)[: len(priced) * classes]]
+                )
+
+            keys = [*whole, *(f"class{c + 1}" for c in priced if classes)]
+            return Figures(keys, ["statistic"], evaluate)
+
+        fitted = population.objective.parameters.values[None]
+        return [figures(level) for level in range(len(self.labels))]
+
+    def _check(self, hurts: np.ndarray, pleases: np.ndarray, idle: np.ndarray) -> None:
+        """The weights of the cases in each class by what the cost does."""
+        name, cost, doubts = (
+            quote(self.variable.name),
+            quote(self.cost.name),
+            self.population.doubts,
+        )
+        if not (hurts + pleases).any():
+            raise SpecificationError(
+                f"No utility here moves with both {name} and {cost}, so there is no ratio. Check "
+                "the names and alternative=, and that neither coefficient is fixed at 0."
+            )
+        if idle.any():
+            doubts.append(
+                f"{cost} has no effect in {idle.sum() / (hurts + pleases + idle).sum():.1%} of the "
+                "cases. They have no willingness to pay, and are left out."
+            )
+        if hurts.any() and pleases.any():
+            doubts.append(
+                f"{cost} lowers utility in some cases and raises it in others, so a mean of ratios "
+                "is unstable. Look at groups or classes, or give the cost one sign."
+            )
+
+    def _distribution(self, tastes: Tastes, quantiles: Sequence[float], scale: float) -> Figures:
+        priced = tastes.priced[: len(tastes.codes)]
+        self._check(priced, np.zeros(len(priced)), ~priced)
+        has_mean, shares = tastes.has_mean(), [q if scale > 0 else 1 - q for q in quantiles]
+
+        def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
+            found = []
+            for theta in thetas:
+                lines = tastes.ratios(theta, slopes)
+                mean = [lines.mean(axis=1)] * has_mean
+                found.append([*mean, *_quantiles(lines, shares)])
+            return np.swapaxes(found, 0, 1)
+
+        keys = ["mean"] * has_mean + [f"{100 * share:g}%" for share in quantiles]
+        return Figures(keys, ["statistic"], evaluate)
+
+
+def cost_direction(population: Population, cost: Variable, extras: list[np.ndarray]) -> Direction:
+    if not cost.numeric:
+        raise SpecificationError(f"cost= must name an amount of money, not {quote(cost.name)}.")
+    return population.direction(cost.name, extras)
+
+
+def _is_linear(population: Population, variable: Variable) -> bool:
+    own = [(i, term) for i, term in enumerate(population.terms) if variable.name in term.reads]
+    direction = tuple((i, None) for i, _ in own)
+    return not any(t.part for _, t in own) and constant_slopes(population, direction) is not None
+
+
+def _is_shared(population: Population, variable: Variable) -> bool:
+    """Whether the variable has one coefficient for all cases and alternatives."""
+    own = [(i, term) for i, term in enumerate(population.terms) if variable.name in term.reads]
+    groups = constant_slopes(population, tuple((i, None) for i, _ in own))
+    alone = all(not t.part or (variable.levels and len(t.reads) == 1) for _, t in own)
+    return (
+        alone and groups is not None and not any(population.utility.groups[g].shape for g in groups)
+    )
+
+
+def _quantiles(lines: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
+    values = lines[0]
+    ends = np.clip(np.array(shares)[:, None] + [-_WINDOW, 0, _WINDOW], 0, 1)
+    ordered = np.sort(values)
+    found = []
+    for low, middle, high in np.interp(ends * len(values) - 0.5, np.arange(len(values)), ordered):
+        near = lines[1:, (values >= low) & (values <= high)] if len(lines) > 1 else lines[1:]
+        found.append(np.append(middle, near.mean(axis=1)))
+    return found

@@ -1,0 +1,94 @@
+"""Made-up data that stands in for a saved fit's own: its labels and levels, and round numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.data.columns import Labels, as_labels, unify_case
+from jaxchoice.data.frame import Frame
+from jaxchoice.data.sets import ChoiceSets, RowSets, require_size
+from jaxchoice.data.survey import Survey
+from jaxchoice.spec.terms import Part
+from jaxchoice.spec.variables import Variable, varies
+
+_SITUATIONS = 8
+
+
+def describe_data(
+    survey: Survey, names: Iterable[Hashable], parts: list[Part], known: Mapping[Hashable, Variable]
+) -> dict[str, Any]:
+    sets, columns = survey.sets, []
+    for name in dict.fromkeys(names):
+        values: list[Any] = [0.0]
+        labelled = attribute = False
+        if name in survey.table.names:
+            column = survey.table.column(name)
+            labelled = isinstance(column, Labels)
+            attribute = varies(column.codes if isinstance(column, Labels) else column, sets)
+            if labelled or any(name in part.categories for part in parts):
+                values = unify_case(as_labels(column[sets.live_rows]), name).levels.tolist()
+            elif name in known and known[name].levels:
+                values = list(known[name].levels)
+            else:
+                values = _round_values(column[sets.live_rows[:: 1 + sets.rows.size // 10_000]])
+        columns.append({"name": name, "values": values, "labels": labelled, "attribute": attribute})
+    return {
+        "rows": isinstance(sets, RowSets),
+        "alternatives": None if survey.alternatives is None else list(survey.alternatives),
+        "offered": survey.offered.tolist(),
+        "columns": columns,
+        "edits": list(survey.edits),
+    }
+
+
+def made_up(described: Mapping[str, Any]) -> Survey:
+    """Saved values were taken on this very table, so how it is filled is part of the format."""
+    offered, columns = np.array(described["offered"], bool), described["columns"]
+    size = max([_SITUATIONS, *(len(column["values"]) for column in columns)])
+    size, width = size + size % 2, 1 if described["rows"] else len(offered)
+    require_size(size * max(1, len(columns)), width)
+    situation, slot = np.divmod(np.arange(size * width), width)
+    table = {}
+    for k, column in enumerate(columns):
+        values = pd.Index(column["values"], tupleize_cols=False)
+        codes = (situation + k + slot * (k + 1) * column["attribute"]) % len(values)
+        table[column["name"]] = (
+            pd.Categorical.from_codes(codes, values) if column["labels"] else values[codes]
+        )
+    rows, labels = (
+        np.arange(size * width, dtype=np.int32).reshape(size, -1),
+        described["alternatives"],
+    )
+    sets = ChoiceSets(np.where(offered[:width], rows, -1), None, np.full(size, offered.argmax()))
+    survey = Survey(
+        table=Frame(pd.DataFrame(table, pd.RangeIndex(rows.size))),
+        sets=sets,
+        situations=pd.RangeIndex(size),
+        input_position=np.arange(size),
+        alternatives=None if labels is None else tuple(labels),
+        persons=None,
+        person_column=None,
+        has_choice=False,
+        gaps=(),
+        edits=tuple(described["edits"]),
+    )
+    if not described["rows"]:
+        return survey
+    return replace(survey, sets=RowSets(rows, None, sets.chosen, outcomes=len(offered)), noun="row")
+
+
+def _round_values(values: Any) -> list[float]:
+    """A few quantiles, in as few digits as keep them inside the column's range."""
+    values = np.asarray(values, float)
+    middles = np.nanquantile(values, np.linspace(0.1, 0.9, 7))
+    for digits in range(2, 18):
+        rounded = np.unique([float(f"{value:.{digits}g}") for value in middles])
+        inside = rounded[(rounded >= np.nanmin(values)) & (rounded <= np.nanmax(values))]
+        if 2 * len(inside) >= min(4, len(np.unique(middles))):
+            break
+    return inside.tolist()
