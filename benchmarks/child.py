@@ -35,6 +35,7 @@ def main(module: str, name: str, place: str, repeats: str, path: str | None = No
     side = next(w for w in workloads if w.name == name).sides[int(place)]
     library, *_ = map(import_module, side.imports)
     frame = read(side.frame, path) if path else None
+    frame = side.setup(library, frame) if side.setup else frame
     seconds = []
     for _ in range(1 + int(repeats)):
         gc.collect()

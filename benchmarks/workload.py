@@ -41,6 +41,7 @@ class Side:
     frame: str = "pandas"
     data: Data | None = None  # in place of the workload's
     target: "Target | None" = None  # likewise
+    setup: Callable[[Any, Any], Any] | None = None  # not timed; its result replaces the frame
 
     @property
     def in_r(self) -> bool:

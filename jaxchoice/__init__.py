@@ -43,7 +43,7 @@ from jaxchoice.spec.transforms import boxcox
 
 jax.config.update("jax_enable_x64", True)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GMM",

@@ -103,7 +103,9 @@ def tastes(fit: Any, name: str, *, data: Any = None, ax: Any = None) -> Any:
         ends[0] = np.quantile(values, 0.01) if _has_long_tail(-values) else ends[0]
         counts, edges = np.histogram(values, 60, tuple(ends))
         ax.stairs(counts / len(values) / np.diff(edges), edges, fill=True, alpha=0.7)
-        ax.set(ylabel="Density", title=f"{np.mean(values > 0):.0%} are above 0")
+        ax.set_ylabel("Density")
+        if 0.005 < (above := np.mean(values > 0)) < 0.995:
+            _legend(ax, [ax.axvline(0, color="grey")], [f"{above:.0%} are above 0"])
     else:
         ax.stem(values, weights, basefmt=" ")
         for k, point in enumerate(zip(values, weights, strict=True)):

@@ -1,8 +1,12 @@
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
 import jaxchoice as jc
+
+os.environ["MPLBACKEND"] = "Agg"
 
 # The same examples on every run, and no deadline, as the first one compiles.
 settings.register_profile(

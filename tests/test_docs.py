@@ -6,13 +6,19 @@ from pathlib import Path
 
 import pytest
 
+from tests.reference.cases import FOLDER
+
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [p for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if CODE.search(p.read_text())]
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_example(script, capsys):
+def test_example(script, capsys, monkeypatch):
+    arguments = [FOLDER / "data" / "swissmetro.csv.gz"] * (script.stem == "swissmetro")
+    if not all(path.exists() for path in arguments):
+        pytest.skip("../shared/reference is absent")
+    monkeypatch.setattr("sys.argv", [script, *arguments])
     runpy.run_path(str(script))
     printed = capsys.readouterr().out
     assert "estimate" in printed and "FAILED" not in printed

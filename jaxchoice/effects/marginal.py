@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxchoice.data.sets import RowSets
 from jaxchoice.effects.measures import Contrast, Elasticities, LogitContrasts, Slopes
-from jaxchoice.effects.population import Population
+from jaxchoice.effects.population import Population, stacked
 from jaxchoice.effects.predict import each_situation
 from jaxchoice.effects.sums import Kernels, lines_of, over, times
 from jaxchoice.effects.view import Direction, Setting
@@ -179,7 +179,7 @@ def _contrasts(
             else:
                 in_turn[label] = [setting._replace(slots=slot) for slot in slots]
     passes = [
-        (own, population.sums(measure, extras, [s for group in own.values() for s in group]))
+        (own, population.sums(measure, extras, stacked([s for some in own.values() for s in some])))
         for measure, own in ((Contrast(), in_turn), (LogitContrasts(), at_once))
         if own
     ]
@@ -188,7 +188,7 @@ def _contrasts(
         effects: dict[Hashable, np.ndarray] = {}
         for own, sums in passes:
             parts = np.split(sums(thetas, slopes), np.cumsum(list(map(len, own.values())))[:-1])
-            effects |= dict(zip(own, map(np.concatenate, parts), strict=True))
+            effects |= zip(own, map(np.concatenate, parts), strict=True)
         return effects
 
     return labels, evaluate

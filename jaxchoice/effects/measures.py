@@ -5,6 +5,7 @@ Axes are d (variable), c (the alternative that is changed), i (outcome), n (situ
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,9 +27,9 @@ class Measure:
         """Sums over one batch of draws."""
         raise NotImplementedError
 
-    def finish(self, sums: Any, chunk: Chunk) -> Any:
-        """From the sums over all batches."""
-        return sums
+    def over_draws(self, add_up: Callable[..., Any], chunk: Chunk, setting: Setting) -> Any:
+        """``add_up`` sums a function of a view over all batches."""
+        return add_up(lambda view: self(view, setting))
 
 
 @dataclass(frozen=True)
@@ -78,27 +79,27 @@ class Slopes(Measure):
     whole: tuple[Direction, ...] = ()
 
     def __call__(self, view: View, setting: Setting) -> dict[str, jax.Array]:
-        return self.sums(view, view.weights, "")
+        return self.sums(view, view.weights)
 
-    def sums(self, view: View, by_situation: Any, keep: str) -> dict[str, jax.Array]:
-        """``keep`` is "n" for a last axis of situations."""
-        weights, shares = view.mixing * by_situation, view.probabilities
+    def sums(self, view: View, factors: jax.Array, keep: str = "") -> dict[str, jax.Array]:
+        """``factors`` (1 or i, n, 1) weight the outcomes. ``keep="n"`` leaves situations apart."""
+        weights, shares = view.mixing * factors, view.probabilities
         moving = [direction for direction in (*self.each, *self.whole) if direction]
         push: Any = view.pusher(moving) if moving else None
 
         def response(tangent: jax.Array) -> jax.Array:
-            return jax.jvp(view.probabilities_at, (view.utilities,), (tangent,))[1]
+            return jax.jvp(view.probabilities_at, (view.utilities,), (tangent,))[1] * weights
 
         def total(values: jax.Array) -> jax.Array:
             return values.sum(axis=-1 if keep else (-2, -1))
 
         def across(direction: Direction) -> jax.Array:
             slots = jnp.eye(view.columns.shape[-1], dtype=bool)
-            return jax.vmap(lambda slot: total(response(push(direction, slot)) * weights))(slots)
+            return jax.vmap(lambda slot: total(response(push(direction, slot))))(slots)
 
         def whole(direction: Direction) -> jax.Array:
-            change, moves = response(push(direction)) * weights, view.mixing_slope(direction)
-            return total(change if moves is None else change + shares * moves * by_situation)[None]
+            change, moves = response(push(direction)), view.mixing_slope(direction)
+            return total(change if moves is None else change + shares * moves * factors)[None]
 
         sums = {"share": total(shares * weights)}
         if self.whole:
@@ -109,12 +110,12 @@ class Slopes(Measure):
             ones = jnp.ones_like(view.utilities)
             slopes = jnp.stack([push(d) if d else ones for d in self.each])
             if view.cases.family.logit:
-                sums["each"] = _drawn_from_others(slopes * (shares * weights)[None], shares, keep)
+                own = total(slopes * (shares * (1 - shares) * weights)[None])
+                cross = jnp.einsum(f"dcnr,inr->dci{keep}", slopes * shares[None], shares * weights)
+                sums["each"] = _with_diagonal(-cross, own)
             else:
                 responses = jax.vmap(response)(jnp.eye(len(ones))[..., None, None] * ones[None])
-                sums["each"] = jnp.einsum(
-                    f"dcnr,cinr->dci{keep}", slopes * weights[None], responses
-                )
+                sums["each"] = jnp.einsum(f"dcnr,cinr->dci{keep}", slopes, responses)
         return sums
 
 
@@ -122,21 +123,18 @@ class Slopes(Measure):
 class Elasticities(Slopes):
     """Each situation's own (c, i, n), for one direction. They are NaN for what is unavailable."""
 
-    averaged: bool = True  # in their place, the weighted sum and the weight
+    averaged: bool = True  # in their place, their weighted sum and its weight
 
-    def __call__(self, view: View, setting: Setting) -> dict[str, jax.Array]:
-        return self.sums(view, 1.0, "n")
-
-    def finish(self, sums: Any, chunk: Chunk) -> Any:
-        defined = (chunk.rows.available.T & (sums["share"] != 0))[None]
-        if self.each:
-            defined &= chunk.rows.available.T[:, None]
-        slopes = sums["each" if self.each else "whole"][0]
-        values = slopes / jnp.where(defined, sums["share"][None], 1.0)
-        if not self.averaged:
-            return jnp.where(defined, values, jnp.nan)
-        weights = defined * situation_weights(chunk)[None, None]
-        return (values * weights).sum(axis=-1), weights.sum(axis=-1)
+    def over_draws(self, add_up: Callable[..., Any], chunk: Chunk, setting: Setting) -> Any:
+        shares = add_up(lambda view: (view.probabilities * view.mixing).sum(axis=-1))
+        defined, weights = shares != 0, situation_weights(chunk)[None] if self.averaged else 1.0
+        factors = (defined * weights / jnp.where(defined, shares, 1.0))[..., None]
+        sums = add_up(lambda view: self.sums(view, factors, "" if self.averaged else "n"))
+        values = sums["each" if self.each else "whole"][0]
+        changed = chunk.rows.available.T if self.each else jnp.ones_like(defined[:1])
+        if self.averaged:
+            return values, (changed * weights) @ defined.T
+        return jnp.where(changed[:, None] & defined[None], values, jnp.nan)
 
 
 @dataclass(frozen=True)
@@ -153,18 +151,20 @@ class Contrast(Measure):
 
 @dataclass(frozen=True)
 class LogitContrasts(Measure):
-    """The same for a change in each alternative by itself (c, i), at the cost of one."""
+    """The same for a change in each alternative by itself (c, i), at the cost of one.
+
+    What one alternative gains, the others lose in proportion to their shares.
+    """
 
     def __call__(self, view: View, setting: Setting) -> jax.Array:
         shares = view.probabilities
         others = jnp.tensordot(1 - jnp.eye(len(shares)), shares, 1)  # 1 - P would cancel
 
-        def shrinkage(which: int) -> jax.Array:
-            change = view.utilities_at(view.set_to(setting, which)) - view.utilities
-            return 1 / (others + shares * jnp.exp(jnp.clip(change, -300, 300)))
-
-        gains = (shrinkage(0) - shrinkage(1)) * view.mixing * view.weights
-        return _drawn_from_others(gains[None], shares, "")[0]
+        changes = [view.utilities_at(view.set_to(setting, k)) - view.utilities for k in (0, 1)]
+        before, after = (others + shares * jnp.exp(jnp.clip(c, -300, 300)) for c in changes)
+        gains = (1 / before - 1 / after) * view.mixing * view.weights
+        losses = jnp.einsum("cnr,inr->ci", gains, shares)
+        return _with_diagonal(-losses[None], (gains * others).sum(axis=(1, 2))[None])[0]
 
 
 @dataclass(frozen=True)
@@ -196,8 +196,6 @@ class Ratios(Measure):
         return jnp.stack([view.by_alternative(line * weights) for line in lines])
 
 
-def _drawn_from_others(gains: jax.Array, shares: jax.Array, keep: str) -> jax.Array:
-    """In a logit, what one alternative gains the others lose in proportion to their shares."""
-    own = jnp.eye(len(shares), dtype=bool).reshape(1, len(shares), -1, *[1] * len(keep))
-    losses = jnp.where(own, 0.0, jnp.einsum(f"dcnr,inr->dci{keep}", gains, shares))
-    return jnp.where(own, losses.sum(axis=2, keepdims=True), -losses)
+def _with_diagonal(cross: jax.Array, own: jax.Array) -> jax.Array:
+    diagonal = jnp.eye(own.shape[1], dtype=bool).reshape(1, own.shape[1], -1, *[1] * (own.ndim - 2))
+    return jnp.where(diagonal, own[:, :, None], cross)

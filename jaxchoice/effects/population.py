@@ -221,12 +221,12 @@ class Population:
         )
 
     def sums(
-        self, measure: Measure, extras: Sequence[np.ndarray] = (), settings: Sequence[Setting] = ()
+        self, measure: Measure, extras: Sequence[np.ndarray] = (), settings: Setting | None = None
     ) -> Sums:
         sample, design = self.bound(extras)
         units = len(sample.ids) if self.collapsed or not self.units else self.units
         objective = self.fitted.objective(sample, design)
-        return Sums(objective, measure, self.shape, stacked(settings), units)
+        return Sums(objective, measure, self.shape, settings, units)
 
     def refuse_undefined(self) -> None:
         """Say why a figure is NaN, if the cause lies in the probabilities."""

@@ -14,16 +14,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchoice.effects.measures import Measure
+from jaxchoice.effects.measures import Market, Measure
 from jaxchoice.effects.view import Shape, View
-from jaxchoice.engine.layout import Chunk
+from jaxchoice.engine.layout import Chunk, power_of_two
 from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.reducer import sweep, total
+from jaxchoice.spec.draws import MAX_DRAWS
 
 _POINTS = 32  # in one pass
 _TANGENT_CELLS = 2**19  # a chunk's slopes are taken for so few parameters at a time
-_DRAWS, _ALL_DRAWS = 128, 2**15  # for slopes and replicates: the least for a unit, and for all
+# The least draws for a unit and for all together. Errors of simulation cancel between the units.
+_SPREAD_DRAWS = 32, 2**16  # for standard errors and replicates
+_EFFECT_DRAWS = 256, 2**20  # for effects. Shares take all, and so equal the mean prediction
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,12 @@ class Kernels:
         return (), values.reshape(-1, values.shape[-1]).T
 
     def _value(self, theta: jax.Array, tables: Any, setting: Any, chunk: Chunk) -> Any:
-        sums = self.likelihood.over_cases(
-            (theta, tables),
-            chunk,
-            lambda cases: self.measure(View(cases, chunk, self.shape), setting),
-        )
-        return self.measure.finish(sums, chunk)
+        def add_up(function: Any) -> Any:
+            return self.likelihood.over_cases(
+                (theta, tables), chunk, lambda cases: function(View(cases, chunk, self.shape))
+            )
+
+        return self.measure.over_draws(add_up, chunk, setting)
 
     def _lines(self, theta: jax.Array, tables: Any, setting: Any, chunk: Chunk) -> Any:
         value = jax.jit(lambda at: self._value(at, tables, setting, chunk))
@@ -65,7 +68,7 @@ class Kernels:
             slopes = jax.jacrev(value)(theta)
             slopes = jax.tree.map(lambda a: jnp.moveaxis(a[..., free], -1, 0), slopes)
         else:
-            cells = max(size, chunk.rows.available.size * (_DRAWS if simulates else 1))
+            cells = max(size, chunk.rows.available.size * (128 if simulates else 1))
             rounds = math.ceil(len(free) / max(1, _TANGENT_CELLS // cells))
             basis = np.eye(len(theta))[np.resize(free, (rounds, math.ceil(len(free) / rounds)))]
             push = jax.vmap(lambda tangent: jax.jvp(value, (theta,), (tangent,)), 0, (None, 0))
@@ -85,11 +88,14 @@ class Sums:
         self._settings, self._units = settings, units
 
     def __call__(self, thetas: np.ndarray, slopes: bool) -> Any:
-        """A simulated model's own figure takes all its draws. Its spread needs far fewer."""
+        """In a simulated model, a figure's spread needs far fewer draws than the figure."""
         if not self._objective.parts[0].likelihood.simulates:
             return self._run(thetas, slopes)
         count = sum(np.count_nonzero(part.layout.units >= 0) for part in self._objective.parts)
-        draws = _DRAWS * max(1, 2 ** math.ceil(math.log2(_ALL_DRAWS / _DRAWS / count)))
+        draws, most = (
+            max(each, power_of_two(total / count)) for each, total in (_SPREAD_DRAWS, _EFFECT_DRAWS)
+        )
+        most = MAX_DRAWS if isinstance(self._measure, Market) else most
         anchor = thetas if len(thetas) == 1 else self._objective.parameters.values[None]
         rough = self._run(np.vstack([thetas, anchor][: 1 + (len(thetas) > 1)]), slopes, draws)
 
@@ -97,9 +103,9 @@ class Sums:
             rough[..., :1] += exact - rough[..., -1:, :1]
             return rough[..., : len(thetas), :]
 
-        return jax.tree.map(corrected, rough, self._run(anchor, False))
+        return jax.tree.map(corrected, rough, self._run(anchor, False, most))
 
-    def _run(self, thetas: np.ndarray, slopes: bool, draws: int = 2**30) -> Any:
+    def _run(self, thetas: np.ndarray, slopes: bool, draws: int = MAX_DRAWS) -> Any:
         objective, size = self._objective, 1 if slopes or len(thetas) == 1 else _POINTS
         free = tuple(objective.parameters.free.tolist()) if slopes else ()
         first = int(self._settings is not None)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxchoice.data.edits import codes_of
 from jaxchoice.effects.marginal import constant_slopes
 from jaxchoice.effects.measures import Ratios
-from jaxchoice.effects.population import Population
+from jaxchoice.effects.population import Population, stacked
 from jaxchoice.effects.sums import over
 from jaxchoice.effects.tastes import Tastes
 from jaxchoice.effects.view import Direction
@@ -69,7 +69,7 @@ class Willingness:
         return Tastes.paying(self.population, self.measure, self.extras, setting, self.wanted)
 
     def _means(self, population: Population) -> list[Figures]:
-        sums = population.sums(self.measure, self.extras, self.settings)
+        sums = population.sums(self.measure, self.extras, stacked(self.settings))
         classes = isinstance(population.objective.parts[0].likelihood, LatentClasses)
         known: dict[Any, np.ndarray] = {}
 

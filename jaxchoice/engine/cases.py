@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxchoice.families import logit
 from jaxchoice.families.base import Family
 
 
@@ -24,6 +25,8 @@ class Cases(NamedTuple):
 
     def probabilities(self, utilities: jax.Array) -> jax.Array:
         """Negative where a generalized ordered model has none."""
+        if self.family.logit:  # under vmap the slots would come last, where they vectorise badly
+            return logit.probabilities(utilities, self.offered)
         return self._each(self.family.probabilities, utilities)
 
     def expected_maximum(self, utilities: jax.Array) -> jax.Array:

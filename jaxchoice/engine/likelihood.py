@@ -48,7 +48,7 @@ class Likelihood(ABC):
         return (), self.over_cases(shared, chunk, mean).T
 
     def fewer(self, tables: Any, draws: int, units: int) -> tuple[Likelihood, Any]:
-        """To predict on at most about so many draws, from tables padded to so many units."""
+        """To predict on at most so many draws, a power of two. Tables are padded to ``units``."""
         return self, None
 
     @property

@@ -169,8 +169,13 @@ class Mixture(Likelihood):
         return Cases(values, lambda traits: weights, Logit(), chunk.rows.available)
 
     def fewer(self, tables: Draws, draws: int, units: int) -> tuple[Likelihood, Draws]:
+        if draws < tables.used:
+            size = min(draws, tables.log_weights.shape[1])
+            points = self.sampler.table(len(self.mixed.tastes), draws, draws // size, size)
+            log_weights = np.full((draws // size, size), -np.log(draws))
+            tables = Draws(points, log_weights, np.uint32(draws // size), *tables[3:])
         keys = np.resize(tables.keys, (units, *tables.keys.shape[1:]))
-        return self, self.trim(tables.first(draws))._replace(keys=keys, traits=np.zeros((units, 0)))
+        return self, self.trim(tables)._replace(keys=keys, traits=np.zeros((units, 0)))
 
     def posterior(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         """The log of each draw's weight given the person's choices, (draws, persons)."""

@@ -19,6 +19,11 @@ class Binary(Family):
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
         return self.link.log_cdf(jnp.concatenate([-utility, utility]))
 
+    def probabilities(
+        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
+    ) -> jax.Array:
+        return jnp.concatenate(self.link.tails(-utility))
+
     def log_likelihood(
         self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
     ) -> jax.Array:

@@ -21,6 +21,7 @@ class Link(NamedTuple):
 
     log_cdf: Callable[[jax.Array], jax.Array]
     quantile: Callable[[float], float]
+    tails: Callable[[jax.Array], tuple[jax.Array, jax.Array]]  # the mass below, and above
 
 
 @jax.custom_jvp
@@ -97,5 +98,11 @@ def _ndtri_exp_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return x, jnp.exp(primals[0] + x**2 / 2) * math.sqrt(2 * math.pi) * tangents[0]
 
 
-LOGISTIC = Link(log_sigmoid, lambda p: math.log(p / (1 - p)))
-NORMAL = Link(log_ndtr, NormalDist().inv_cdf)
+def _normal_tails(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    sign = jnp.where(x < 0, -1.0, 1.0)
+    tail = jax.lax.erfc(sign * x / math.sqrt(2)) / 2
+    return jnp.where(x < 0, tail, 1 - tail), jnp.where(x < 0, 1 - tail, tail)
+
+
+LOGISTIC = Link(log_sigmoid, lambda p: math.log(p / (1 - p)), sigmoids)
+NORMAL = Link(log_ndtr, NormalDist().inv_cdf, _normal_tails)

@@ -18,20 +18,19 @@ def log_probabilities(utility: jax.Array, available: jax.Array) -> jax.Array:
     return jax.nn.log_softmax(jnp.where(available, utility, -jnp.inf))
 
 
+def probabilities(utility: jax.Array, available: jax.Array) -> jax.Array:
+    """Along the first axis, with half the exponentials that going by the logs would take."""
+    values = jnp.where(available, utility, -jnp.inf)
+    odds = jnp.exp(values - jax.lax.stop_gradient(values.max(axis=0, keepdims=True)))
+    return odds * (1 / odds.sum(axis=0, keepdims=True))
+
+
 class Logit(Family):
     differences_only = True
     logit = True
 
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
         return log_probabilities(utility, available)
-
-    def probabilities(
-        self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
-    ) -> jax.Array:
-        """With half the exponentials that going by the logs would take."""
-        values = jnp.where(available, utility, -jnp.inf)
-        odds = jnp.exp(values - jax.lax.stop_gradient(values.max()))
-        return odds * (1 / odds.sum())
 
     def expected_maximum(
         self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any

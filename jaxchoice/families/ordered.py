@@ -39,5 +39,9 @@ class Ordered(Family):
         self, utility: jax.Array, available: jax.Array, outcome: jax.Array, own: Any
     ) -> jax.Array:
         """Negative throughout if the cumulative probabilities cross."""
-        crossed = (jnp.diff(own - utility) < 0).any()
-        return jnp.where(crossed, -1.0, super().probabilities(utility, available, outcome, own))
+        limits = own - utility
+        below, above = self.link.tails(limits)
+        rising = jnp.diff(below, prepend=0.0, append=1.0)
+        falling = -jnp.diff(above, prepend=1.0, append=0.0)
+        values = jnp.where(jnp.insert(limits > 0, 0, False), falling, rising)  # in the nearer tail
+        return jnp.where((jnp.diff(limits) < 0).any(), -1.0, jnp.maximum(values, 0.0))

@@ -23,7 +23,6 @@ class Ranked(Family):
         """Of being ranked first."""
         return log_probabilities(utility, available)
 
-    probabilities = Logit.probabilities
     expected_maximum = Logit.expected_maximum
 
     def log_likelihood(

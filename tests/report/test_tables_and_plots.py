@@ -1,4 +1,3 @@
-import matplotlib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +6,6 @@ import jaxchoice as jc
 from tests.families.models import FAMILIES
 from tests.helpers import logit, simulate
 
-matplotlib.use("Agg")
 ODD = "a_b & 5% <i> $x$ | #"
 
 

@@ -1,0 +1,77 @@
+"""What follows a fit: against statsmodels, and against the cost of fitting again."""
+
+from benchmarks.groups.choice import LARGE, large
+from benchmarks.groups.families import formula, multinomial_data
+from benchmarks.workload import Answer, Limit, Side, Target, Workload
+
+CALLS = {
+    "predict": lambda fit, data: fit.predict(data),
+    "shares": lambda fit, data: fit.shares(),
+    "marginal_effects": lambda fit, data: fit.marginal_effects(),
+    "elasticities": lambda fit, data: fit.elasticities("x1"),
+    "each elasticity": lambda fit, data: fit.elasticities("x1", at="each"),
+    "wtp": lambda fit, data: fit.wtp("x2", cost="x1"),
+    "a price rise": lambda fit, data: fit.scenario(data.change("x1", 0, add=1), cost="x1"),
+    "a new alternative": lambda fit, data: fit.scenario(data.add_alternative(-1, like=0), "x1"),
+}
+
+
+def our_effects(jc, fit):
+    table = fit.marginal_effects()
+    return Answer.of(list(map(str, table.index)), table.estimate, table.se, 0)
+
+
+def their_fit(sm, df):
+    return sm.MNLogit(df["y"].to_numpy(), df.drop(columns="y").assign(one=1.0).to_numpy()).fit(
+        disp=0
+    )
+
+
+def their_effects(sm, fit):
+    found = fit.get_margeff()
+    names = [str((f"x{k + 1}", j)) for k in range(len(found.margeff)) for j in range(fit.model.J)]
+    return Answer.of(names, found.margeff.ravel(), found.margeff_se.ravel(), 0)
+
+
+def fitted(jc, df):
+    data = jc.ChoiceData.from_long(df, choice="chosen", situation="situation", alternative="alt")
+    return jc.ConditionalLogit(" + ".join(LARGE.attributes) + " | 0").fit(data), data
+
+
+def after(name, call):
+    def run(jc, given):
+        call(*given)
+
+    return Side(name, run, ("jaxchoice",), setup=fitted)
+
+
+def in_fits(name, place):
+    return Limit(f"{name}, in repeat fits", 2, lambda *sides: sides[place].repeat / sides[0].repeat)
+
+
+def our_fit(jc, df):
+    return jc.MultinomialLogit(formula(15)).fit(df)
+
+
+WORKLOADS = [
+    Workload(
+        "marginal-effects",
+        lambda scale: multinomial_data(scale / 4),  # at 200,000 rows the peer needs over 23 GB
+        [Side("formula", our_effects, ("jaxchoice",), setup=our_fit)],
+        Side("statsmodels get_margeff", their_effects, ("statsmodels.api",), setup=their_fit),
+        Target(10, 10),
+    ),
+    Workload(
+        "after-a-large-fit",
+        large,
+        [LARGE.ours("the fit"), *(after(*item) for item in CALLS.items())],
+        limits=[
+            *(in_fits(name, place) for place, name in enumerate(CALLS, 1)),
+            Limit(
+                "Peak memory over the fit's",
+                1.5,
+                lambda *s: max(r.peak_gb for r in s) / s[0].peak_gb,
+            ),
+        ],
+    ),
+]
