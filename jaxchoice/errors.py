@@ -1,5 +1,7 @@
 """The errors and the warning that jaxchoice raises, and help in wording them."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -66,3 +68,12 @@ def require_option(name: str, value: Any, options: Iterable[str]) -> None:
     """An option that must be one of a few words."""
     if not isinstance(value, str) or value not in options:
         raise SpecificationError(f"Unknown {name} {value!r}. {suggestion(value, options)}")
+
+
+def warn(message: str) -> None:
+    """At the line of the user's code that led here."""
+    frame: Any = sys._getframe()
+    depth = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jaxchoice."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, EstimationWarning, stacklevel=depth)

@@ -24,6 +24,7 @@ def coefficients(
     named = named_fits(fits)
     tables = {label: fit.table(level) for label, fit in named.items()}
     known = list(dict.fromkeys(name for table in tables.values() for name in table.index))
+    names = [names] if isinstance(names, str) else names
     rows = known if names is None else [_known(name, known, "parameter") for name in names]
     ax, marks = _axes(ax, height=1.2 + len(rows) * (0.2 + 0.1 * len(tables))), []
     for k, table in enumerate(table.reindex(rows) for table in tables.values()):
@@ -46,6 +47,7 @@ def shares(
     *,
     alternative: Hashable | None = None,
     data: Any = None,
+    like: Any = None,
     level: float = 0.95,
     ax: Any = None,
 ) -> Any:
@@ -54,9 +56,11 @@ def shares(
     For an attribute, name the ``alternative`` whose value it is. By default the values span the
     middle 95% of the data.
     """
-    grid = _discrete(fit)._grid(variable, alternative, data) if values is None else list(values)
+    grid = (
+        _discrete(fit)._grid(variable, alternative, data, like) if values is None else list(values)
+    )
     at = {variable: grid if alternative is None else {alternative: grid}}
-    table = _discrete(fit).shares(data, at=at, level=level)
+    table = _discrete(fit).shares(data, at=at, like=like, level=level)
     ax, lines = _axes(ax), {}
     for label in _largest(table.estimate.groupby(level=1, sort=False).max(), alternative):
         own = table.xs(label, level=1)
@@ -71,9 +75,11 @@ def shares(
     return ax
 
 
-def elasticities(fit: Any, variable: Hashable, *, data: Any = None, ax: Any = None) -> Any:
+def elasticities(
+    fit: Any, variable: Hashable, *, data: Any = None, like: Any = None, ax: Any = None
+) -> Any:
     """The matrix of aggregate elasticities, with standard errors in brackets."""
-    table = _discrete(fit).elasticities(variable, data=data)
+    table = _discrete(fit).elasticities(variable, data=data, like=like)
     rows, columns = (table.index.unique(level) for level in (0, 1))
     estimates, errors = (table[key].to_numpy().reshape(len(rows), -1) for key in ("estimate", "se"))
     ax, reach = _axes(ax, height=min(4.8, 1.6 + 0.8 * len(rows))), np.nanmax(abs(estimates))

@@ -12,9 +12,11 @@ import pandas as pd
 from jaxchoice.data import edits
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.long import read_long
+from jaxchoice.data.parquet import ParquetFrame
+from jaxchoice.data.sampling import sample_alternatives
 from jaxchoice.data.survey import Survey
 from jaxchoice.data.wide import read_wide
-from jaxchoice.errors import DataError, counted, listing
+from jaxchoice.errors import DataError, counted, listing, require_count
 
 
 class Edit(NamedTuple):
@@ -67,12 +69,29 @@ class ChoiceData:
             In place of ``choice``, the column of ranks, with 1 for the best. Those below all
             that were ranked may be missing, 0, or tied for last.
         """
-        columns = list(situation) if isinstance(situation, list | tuple) else [situation]
-        if not columns:
-            raise DataError("situation= is empty. Name the column that identifies a situation.")
-        if choice is not None and rank is not None:
-            raise DataError("Pass choice= or rank=, not both. The first rank is the choice.")
-        return cls(read_long(Frame(df), choice, columns, alternative, person, available, rank))
+        return cls(_long(Frame(df), choice, situation, alternative, person, available, rank))
+
+    @classmethod
+    def from_parquet(
+        cls,
+        path: Any,
+        *,
+        choice: Hashable | None = None,
+        situation: Hashable | Sequence[Hashable],
+        alternative: Hashable | None = None,
+        person: Hashable | None = None,
+        available: Hashable | None = None,
+        rank: Hashable | None = None,
+        memory: float | str | None = None,
+    ) -> ChoiceData:
+        """As :meth:`from_long`, from a Parquet file, a folder of them, or a list.
+
+        Data that fits in ``memory``, such as ``"4GB"``, is kept. The rest is read again for each
+        pass. The default is half of the free memory. After ``jax.distributed.initialize``, each
+        process reads only its share of the files.
+        """
+        frame = ParquetFrame(path, memory)
+        return cls(_long(frame, choice, situation, alternative, person, available, rank))
 
     @classmethod
     def from_wide(
@@ -141,6 +160,17 @@ class ChoiceData:
         """New data without an alternative, or a list of them. Choices of it become missing."""
         return self._edited(edits.drop_alternatives(self._survey, name), f"{name} dropped")
 
+    def sample_alternatives(
+        self, n: int, *, seed: int = 0, importance: Hashable | None = None
+    ) -> ChoiceData:
+        """New data with ``n`` alternatives in each situation: the chosen one, and a random few.
+
+        ``importance`` names a column that the chances are proportional to. A conditional logit
+        then applies McFadden's correction, and its forecasts use all the alternatives again.
+        """
+        size, seed = require_count("n", n, least=2), require_count("seed", seed, least=0)
+        return ChoiceData(sample_alternatives(self._survey, size, seed, importance), self._history)
+
     @property
     def alternatives(self) -> list[Hashable] | None:
         """The labels of the alternatives, or None for unlabelled options."""
@@ -192,7 +222,18 @@ class ChoiceData:
         return f"<ChoiceData: {'; '.join([*parts, *survey.edits])}>"
 
     def _edited(self, survey: Survey, text: str, column: Hashable | None = None) -> ChoiceData:
+        if self._survey.sampling is not None:
+            raise DataError("Edit the data before you sample its alternatives.")
         return ChoiceData(survey, (*self._history, Edit(self, text, column)))
+
+
+def _long(frame: Frame, choice: Any, situation: Any, *others: Any) -> Survey:
+    columns = list(situation) if isinstance(situation, list | tuple) else [situation]
+    if not columns:
+        raise DataError("situation= is empty. Name the column that identifies a situation.")
+    if choice is not None and others[-1] is not None:
+        raise DataError("Pass choice= or rank=, not both. The first rank is the choice.")
+    return read_long(frame, choice, columns, *others)
 
 
 def survey_of(data: Any) -> Survey:
@@ -200,6 +241,6 @@ def survey_of(data: Any) -> Survey:
         raise DataError(
             f"This model needs ChoiceData, not a {type(data).__name__}. Build it with "
             "jc.ChoiceData.from_long(df, choice=..., situation=..., alternative=...) or "
-            "jc.ChoiceData.from_wide."
+            "jc.ChoiceData.from_wide, or from_parquet for files."
         )
     return data._survey

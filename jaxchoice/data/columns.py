@@ -37,7 +37,8 @@ class Labels:
 
     def recode(self, new_codes: np.ndarray, levels: pd.Index) -> Labels:
         """Send level ``i`` to ``levels[new_codes[i]]``."""
-        return replace(self, codes=np.append(new_codes, -1)[self.codes], levels=levels)
+        table = np.append(new_codes, -1).astype(_code_type(len(self), len(levels)))
+        return replace(self, codes=table[self.codes], levels=levels)
 
     def rename(self, names: pd.Index) -> Labels:
         """Give each level a new name, and merge the levels that then share one."""
@@ -52,6 +53,19 @@ class Labels:
 
 
 Column = np.ndarray | Labels
+
+
+def _code_type(rows: int, levels: int) -> Any:
+    """Narrow only where that saves much, as arithmetic on narrow codes needs care."""
+    return (
+        np.intp
+        if rows < 2**19
+        else np.int8
+        if levels < 2**7
+        else np.int32
+        if levels < 2**31
+        else np.intp
+    )
 
 
 def tidy(labels: Labels) -> Labels:
@@ -74,19 +88,22 @@ def is_missing(column: Column) -> np.ndarray | None:
             if np.isfinite(column.sum()):  # quicker than looking at each value
                 return None
         missing = ~np.isfinite(column)
-    return missing if missing.any() else None
+    return np.asarray(missing) if missing.any() else None
 
 
 def as_labels(column: Column) -> Labels:
     """Sorted labels. Whole numbers stored as floats become integers, so that 2.0 is 2."""
     if isinstance(column, Labels):
         return column.compact()
+    column = np.asarray(column)
     if column.dtype.kind in "iu" and len(column):
         low = int(column.min())
         span = int(column.max()) - low + 1
         if span <= 4 * len(column) and low + span < 2**63:  # counting beats hashing
-            return Labels(column.astype(np.intp) - low, pd.Index(np.arange(span) + low)).compact()
-    codes, levels = pd.factorize(np.asarray(column), sort=True)
+            codes = np.empty(len(column), _code_type(len(column), span))
+            np.subtract(column, np.int64(low), codes, dtype=np.int64, casting="unsafe")
+            return Labels(codes, pd.Index(np.arange(span) + low)).compact()
+    codes, levels = pd.factorize(column, sort=True)
     if levels.dtype.kind == "f" and np.all((levels == levels.round()) & (abs(levels) < 2**53)):
         levels = levels.astype(np.int64)
     return Labels(codes, pd.Index(levels))

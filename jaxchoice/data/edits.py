@@ -24,6 +24,7 @@ class Edited:
         self, base: Table, columns: Mapping[Hashable, Column], copies: np.ndarray | None = None
     ) -> None:
         self.base, self.copies, self._columns = base, copies, dict(columns)
+        self.pieces = base.pieces if copies is None else None
         self.names = list(dict.fromkeys([*base.names, *columns]))
 
     def __len__(self) -> int:
@@ -68,8 +69,8 @@ def change(survey: Survey, name: Hashable, alternatives: Any, how: str, amount: 
     if how == "to" and isinstance(column, Labels):
         return with_columns(survey, {name: _set_label(column, where, amount, name)})
     if not (isinstance(amount, Real | np.bool_) and np.isfinite(float(amount))):
-        raise DataError(f"{how}= must be a finite number for {quote(name)}, not {amount!r}.")
-    values = as_numbers(column, name).astype(float)
+        raise DataError(f"{how}= must be a finite number for {quote(name)}, not {amount!r:.40}.")
+    values = np.array(as_numbers(column, name), float)
     if how == "to":
         values[where] = amount
     else:
@@ -106,7 +107,8 @@ def add_alternative(survey: Survey, name: Hashable, like: Hashable) -> Survey:
 
 def drop_alternatives(survey: Survey, names: Any) -> Survey:
     labels, sets, codes = _labels(survey), survey.sets, codes_of(names, survey)
-    kept = ~np.isin(np.arange(len(labels)), codes)
+    if not (kept := ~np.isin(np.arange(len(labels)), codes)).any():
+        raise DataError("That would drop every alternative. Keep at least one.")
     gone = np.isin(sets.alternative_codes(), codes)
     rows, chosen, marks = np.where(gone, -1, sets.rows), sets.chosen, sets.marks
     if marks is not None:  # those below move up
@@ -169,7 +171,7 @@ def _labels(survey: Survey) -> Sequence[Hashable]:
 def _extended(column: Any, copies: np.ndarray) -> Any:
     if isinstance(column, Labels):
         return replace(column, codes=_extended(column.codes, copies))
-    return np.concatenate([np.asarray(column), column[copies]])
+    return np.concatenate([whole := np.asarray(column), whole[copies]])
 
 
 def _set_label(column: Labels, where: Any, label: Any, name: Hashable) -> Labels:

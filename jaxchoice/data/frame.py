@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxchoice.data.chunked import ChunkedColumn
 from jaxchoice.data.columns import Column, Labels, as_labels, is_missing, tidy
+from jaxchoice.data.lazy import Pieces
 from jaxchoice.errors import DataError, UnknownColumnError, counted, listing, quote, suggestion
 
 _LONG = 2**20  # rows
@@ -18,6 +19,10 @@ class Table(Protocol):
     """Columns of one length, which can say where in the user's data a row came from."""
 
     names: list[Hashable]
+
+    @property
+    def pieces(self) -> Pieces | None:
+        """If its numbers stay in files."""
 
     def __len__(self) -> int: ...
 
@@ -51,6 +56,8 @@ def describe_rows(rows: pd.Index) -> str:
 class Frame:
     """A data frame. Columns are read when asked for, and numbers are not copied."""
 
+    pieces: Pieces | None = None
+
     def __init__(self, native: Any) -> None:
         if isinstance(native, pd.DataFrame):
             self._frame = native.copy(deep=False)  # later edits of the user's frame stay out
@@ -76,12 +83,14 @@ class Frame:
             return self._read[name]
         if self.names.count(name) > 1:
             raise DataError(f"The data has several columns named {quote(name)}. Rename them.")
-        if isinstance(self._frame, pd.DataFrame):
-            column = _from_pandas(self._frame[name])
-        else:
-            column = _from_narwhals(self._frame.get_column(name))
+        column = self._load(name)
         self._read[name] = tidy(column) if isinstance(column, Labels) else column
         return self._read[name]
+
+    def _load(self, name: Hashable) -> Column:
+        if isinstance(self._frame, pd.DataFrame):
+            return from_pandas(self._frame[name])
+        return _from_narwhals(self._frame.get_column(name))
 
     def ids(self, name: Hashable) -> Labels:
         """A column that says what a row belongs to, and so can have no gaps."""
@@ -112,10 +121,10 @@ def _wrap(native: Any) -> Any:
     return frame.clone()
 
 
-def _from_pandas(series: pd.Series) -> Column:
+def from_pandas(series: pd.Series) -> Column:
     dtype = series.dtype
     if isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "ordered", False):
-        return _from_pandas(series.array.__arrow_array__().to_pandas())
+        return from_pandas(series.array.__arrow_array__().to_pandas())
     if isinstance(dtype, pd.CategoricalDtype):
         return Labels(series.cat.codes.to_numpy(), dtype.categories, True, dtype.ordered)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
@@ -150,13 +159,13 @@ def _from_narwhals(series: Any) -> Column:
     if dtype.is_numeric() or dtype == narwhals.Boolean:
         return series.cast(narwhals.Float64).to_numpy()
     if dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum):
-        return _from_pandas(pd.Series(series.to_numpy(), name=series.name))
+        return from_pandas(pd.Series(series.to_numpy(), name=series.name))
     if (
         series.implementation.is_pyarrow()
         and dtype == narwhals.Categorical
         and series.to_native().type.ordered
     ):
-        return _from_pandas(series.to_native().to_pandas())
+        return from_pandas(series.to_native().to_pandas())
     text = series.cast(narwhals.String).fill_null("")
     levels = ["", *dtype.categories] if dtype == narwhals.Enum else text.unique().to_list()
     codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=narwhals.Int32)

@@ -12,6 +12,7 @@ from jaxchoice.data.sets import ChoiceSets, require_size
 from jaxchoice.data.survey import Gap, Survey, refuse_unavailable_choices
 from jaxchoice.errors import DataError, counted, quote
 
+_SLAB = 2**20  # rows at a time, which keeps temporaries small
 _WIDE_HINT = (
     " If it holds the label of the chosen alternative, compare it with the alternative column, or "
     "use ChoiceData.from_wide for one row per situation."
@@ -32,15 +33,19 @@ def read_long(
 ) -> Survey:
     keys = {name: frame.ids(name) for name in [*([] if person is None else [person]), *situation]}
     line = combine(list(keys.values()))
+    line = line.astype(np.promote_types(line.dtype, np.int32), copy=False)
     labels = None if alternative is None else unify_case(frame.ids(alternative), alternative)
     slot, packed = _slots(line, labels)
     shape = int(line.max()) + 1, int(slot.max()) + 1
     require_size(*shape)
 
     rows = np.full(shape, -1, np.int32)
-    rows.ravel()[line * shape[1] + slot] = np.arange(len(frame), dtype=np.int32)
     first = np.empty(shape[0], np.intp)
-    first[line[::-1]] = np.arange(len(frame))[::-1]  # the last write, the earliest row, stays
+    for start in reversed(range(0, len(frame), _SLAB)):
+        own = line[start : start + _SLAB].astype(np.intp)
+        numbers = np.arange(start, start + len(own), dtype=np.int32)
+        rows.ravel()[own * shape[1] + slot[start : start + _SLAB]] = numbers
+        first[own[::-1]] = numbers[::-1]  # the last write, the earliest row, stays
     situations = _situation_ids({name: key[first] for name, key in keys.items()}, situation)
     if labels is not None and (packed or np.count_nonzero(rows >= 0) < len(frame)):
         _refuse_repeats(line, labels, situations)
@@ -78,7 +83,7 @@ def read_long(
 
     ranks = None
     if rank is not None:
-        values = as_numbers(frame.column(rank), rank).astype(float)
+        values = np.asarray(as_numbers(frame.column(rank), rank), float)
         if available is not None and len(wrong := np.flatnonzero(closed & (values > 0))):
             raise DataError(
                 f"Column {quote(rank)} ranks alternatives that {quote(available)} marks "
@@ -111,7 +116,7 @@ def _slots(line: np.ndarray, labels: Labels | None) -> tuple[np.ndarray, bool]:
     sizes = np.bincount(line)
     if labels is not None and len(labels.levels) <= 2 * sizes.max():
         return labels.codes, False
-    key = line if labels is None else line * len(labels.levels) + labels.codes
+    key = line if labels is None else line * np.int64(len(labels.levels)) + labels.codes
     slot = np.empty(len(line), np.intp)
     starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
     slot[np.argsort(key, kind="stable")] = np.arange(len(line)) - starts
@@ -136,7 +141,7 @@ def _situation_ids(keys: dict[Hashable, Labels], situation: Sequence[Hashable]) 
 
 
 def _refuse_repeats(line: np.ndarray, labels: Labels, situations: pd.Index) -> None:
-    cells = np.sort(line * len(labels.levels) + labels.codes)
+    cells = np.sort(line * np.int64(len(labels.levels)) + labels.codes)
     repeated = np.unique(cells[1:][cells[1:] == cells[:-1]])
     if len(repeated):
         shown = ", ".join(

@@ -6,9 +6,15 @@ import numpy as np
 
 from jaxchoice.data.choice_data import ChoiceData
 from jaxchoice.data.frame import Frame
+from jaxchoice.data.parquet import ParquetFrame, is_path
 from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import DataError
+
+
+def within(data: Any, memory: float | None) -> Any:
+    """Files, opened under a budget. Other data as it is."""
+    return ParquetFrame(data, memory) if memory and is_path(data) else data
 
 
 def read_rows(data: Any) -> Survey:
@@ -18,7 +24,9 @@ def read_rows(data: Any) -> Survey:
             "This model takes a data frame with one row per observation, not ChoiceData. For "
             "attributes of the alternatives, use jc.ConditionalLogit."
         )
-    frame = Frame(data)
+    frame = (
+        data if isinstance(data, Frame) else ParquetFrame(data) if is_path(data) else Frame(data)
+    )
     rows = np.arange(len(frame), dtype=np.int32)
     return Survey(
         table=frame,

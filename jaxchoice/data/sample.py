@@ -80,6 +80,16 @@ class Sample:
             notes.append(f"Dropped {counted(self.dropped, noun)} with missing values.")
         if self.weightless:
             notes.append(f"Left out {counted(self.weightless, noun)} of weight 0.")
+        if (sampling := self.survey.sampling) is not None:
+            how = (
+                "equal chances"
+                if sampling.importance is None
+                else f"chances by {sampling.importance}"
+            )
+            notes.append(
+                f"Each situation has its choice and {sampling.size - 1} alternatives sampled with "
+                f"{how}, under McFadden's correction. The figures of fit are for those sets."
+            )
         if self.frequency_column is not None:
             notes.append(f"Frequency weights: {self.frequency_column}.")
         if self.weights_column is not None:
@@ -222,6 +232,7 @@ def _read_weights(survey: Survey, name: Hashable) -> np.ndarray:
 
 def _per_situation(survey: Survey, name: Hashable, column: Column | None = None) -> Column:
     column, sets = survey.table.column(name) if column is None else column, survey.sets
+    column = column if isinstance(column, Labels) else np.asarray(column)
     values = column.codes if isinstance(column, Labels) else column
     differs = (values[sets.rows] != values[sets.first_rows][:, None]) & (sets.rows >= 0)
     if differs.any():

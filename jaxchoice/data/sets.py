@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,16 +59,18 @@ class ChoiceSets:
         return self.rows[np.arange(len(self)), self.available.argmax(axis=1)]
 
     @cached_property
-    def filled_rows(self) -> np.ndarray:
-        """``rows``, with a real row lent to each empty slot.
+    def lenders(self) -> np.ndarray:
+        """For each slot, a real row to stand in it where it is empty.
 
         An empty slot has probability 0, but a NaN or a log(0) in it would still poison the
         derivatives. A row of the same slot, where it is available, is safe for any utility.
         """
-        if self.complete:
-            return self.rows
         lenders = self.rows.max(axis=0)
-        return np.where(self.available, self.rows, np.where(lenders < 0, lenders.max(), lenders))
+        return np.where(lenders < 0, lenders.max(), lenders)
+
+    def filled_rows(self, situations: Any = slice(None)) -> np.ndarray:
+        rows = self.rows[situations]
+        return rows if self.complete else np.where(rows >= 0, rows, self.lenders)
 
     def alternative_codes(self) -> np.ndarray:
         if self.codes is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,15 @@ class Gap:
     cause: str | None = None  # if it is not that the column has no value
 
 
+class Sampling(NamedTuple):
+    """How a few alternatives were drawn."""
+
+    whole: ChoiceSets
+    size: int
+    importance: Hashable | None
+    corrections: np.ndarray | None  # to the utility, by row
+
+
 @dataclass(frozen=True)
 class Survey:
     """Situations sorted by person and id, so that row order cannot affect a result."""
@@ -43,6 +52,7 @@ class Survey:
     noun: str = "situation"  # what messages call one
     layout_columns: tuple[Hashable, ...] = ()  # those that gave the ids, choices and availability
     edits: tuple[str, ...] = ()  # in words
+    sampling: Sampling | None = None
     likes: Mapping[Hashable, Hashable] = field(default_factory=dict)  # added ones, and their models
     donors: tuple[int, ...] | None = None  # in a forecast, whose parameters each alternative has
 
@@ -86,8 +96,17 @@ class Survey:
             sets=self.sets.take(keep),
             situations=self.situations[keep],
             input_position=self.input_position[keep],
+            sampling=self.sampling and self.sampling._replace(whole=self.sampling.whole.take(keep)),
             persons=None if self.persons is None else self.persons[keep].compact(),
             gaps=tuple(replace(gap, situations=gap.situations[keep]) for gap in self.gaps),
+        )
+
+    def unsampled(self) -> Survey:
+        """With all its alternatives again, as forecasts need."""
+        return (
+            self
+            if self.sampling is None
+            else replace(self, sets=self.sampling.whole, sampling=None)
         )
 
     def unpack(self) -> Survey:

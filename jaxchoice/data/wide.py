@@ -18,6 +18,8 @@ Sources = Mapping[Hashable, Hashable]  # alternative -> a column's name, or a nu
 class StackedFrame:
     """A wide frame seen as a long one. Row ``j * n + i`` is alternative ``j`` of row ``i``."""
 
+    pieces = None
+
     def __init__(self, frame: Frame, attributes: dict[Hashable, list[Hashable]], width: int):
         self._frame, self._attributes, self._width = frame, attributes, width
         self.names = [*attributes, *(name for name in frame.names if name not in attributes)]

@@ -32,8 +32,8 @@ def read_shares(given: Any, survey: Survey) -> np.ndarray:
     target[places] = pd.to_numeric(pd.Series(list(given.values()), dtype=object), errors="coerce")
     if (wrong := ~(target > 0)).any():
         raise DataError(
-            f"{listing(labels[j] for j in np.flatnonzero(wrong))} needs a share above 0. To leave "
-            "an alternative out, drop it from the data."
+            f"{listing(labels[j] for j in np.flatnonzero(wrong))} needs a share above 0. Give one "
+            "for each, or drop an alternative that has none from the data."
         )
     if abs(target.sum() - 1) > 5e-3:
         raise DataError(f"The shares sum to {target.sum():g}, not 1. Divide them by that.")

@@ -168,7 +168,7 @@ def _contrasts(
     labels, slots = {}, np.eye(population.survey.sets.rows.shape[1], dtype=bool)
     at_once: dict[Hashable, list[Setting]] = {}
     in_turn: dict[Hashable, list[Setting]] = {}
-    logit = population.objective.parts[0].likelihood.logit and not population.shape.across
+    logit = population.likelihood.logit and not population.shape.across
     for variable in variables:
         labels[variable.name], settings = population.settings(variable, extras)
         for label, setting in zip(labels[variable.name], settings, strict=True):

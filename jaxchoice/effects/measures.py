@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,26 @@ from jaxchoice.effects.view import Direction, Setting, View, situation_weights
 from jaxchoice.engine.layout import Chunk
 
 _EVEN = 1e-6  # slopes this close are equal, as a formula's are differences
+
+
+class Paying(NamedTuple):
+    """The weighted sum of ratios, and the weights of some kinds of case."""
+
+    ratios: Any
+    hurts: Any  # the cost lowers utility
+    pleases: Any
+    idle: Any
+    matters: Any  # the variable moves utility
+
+
+class Money(NamedTuple):
+    """Of the marginal utility of money: the weights of the cases with each fault, and two sums."""
+
+    uneven: Any
+    idle: Any
+    pleasing: Any
+    total: Any
+    squares: Any
 
 
 @dataclass(frozen=True)
@@ -54,17 +74,17 @@ class Market(Measure):
         priced = offered & (slopes != 0)
         money = -jnp.where(priced, slopes, 0.0).sum(axis=0) / jnp.maximum(priced.sum(axis=0), 1)
         gaps = jnp.where(priced, abs(slopes + money[None]), 0.0) + abs(push() - slopes) * offered
-        checks = [
+        checks = Money(
             (gaps > _EVEN * abs(money)[None]).any(axis=0),
             money == 0,
             money < 0,
             money,
             money**2,
-        ]
+        )
         surplus = view.cases.expected_maximum(view.utilities) / jnp.where(money == 0, 1.0, money)
         return sums | {
             "surplus": (surplus * weights[0]).sum(),
-            "checks": jax.lax.stop_gradient((jnp.stack(checks) * weights).sum(axis=(1, 2))),
+            "money": jax.lax.stop_gradient((jnp.stack(checks) * weights).sum(axis=(1, 2))),
         }
 
 
@@ -185,15 +205,13 @@ class Ratios(Measure):
         top = change if self.variable is None else partial(push, self.variable)
         return view.own(top), view.own(partial(push, self.cost))
 
-    def __call__(self, view: View, setting: Setting) -> jax.Array:
-        """The weighted sum of ratios; then the weight on costs that hurt, that please and that do
-        nothing; and that on cases where the variable matters."""
+    def __call__(self, view: View, setting: Setting) -> Paying:
         top, bottom = self.sides(view, setting)
         weights = view.mixing * view.weights
         weights = weights * (view.cases.offered if view.columns.shape[-1] > 1 else 1.0)
         ratios = jnp.where(bottom == 0, 0.0, top / jnp.where(bottom == 0, 1.0, bottom))
         lines = ratios, bottom < 0, bottom > 0, bottom == 0, top != 0
-        return jnp.stack([view.by_alternative(line * weights) for line in lines])
+        return Paying(*(view.by_alternative(line * weights) for line in lines))
 
 
 def _with_diagonal(cross: jax.Array, own: jax.Array) -> jax.Array:

@@ -19,9 +19,11 @@ from jaxchoice.effects.measures import Measure
 from jaxchoice.effects.predict import crossing, probabilities
 from jaxchoice.effects.sums import Sums
 from jaxchoice.effects.view import Direction, Setting, Shape
+from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.objective import Objective
 from jaxchoice.errors import DataError, SpecificationError, listing, quote, suggestion
 from jaxchoice.spec import variables
+from jaxchoice.spec.patterns import jumps_with
 from jaxchoice.spec.utility import Design, Utility
 from jaxchoice.spec.variables import Term, Variable
 
@@ -87,6 +89,10 @@ class Population:
     def objective(self) -> Objective:
         return self.fitted.objective(self.sample, self.design).streamed()
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.objective.parts[0].likelihood
+
     def on(self, survey: Survey) -> Population:
         """The same situations with other columns or slots."""
         sample = replace(self.sample, survey=survey)
@@ -101,6 +107,13 @@ class Population:
         return replace(self, sample=sample, design=design, units=self.units or units)
 
     def groups(self, by: Hashable) -> Iterator[tuple[Hashable, Population]]:
+        if not isinstance(by, Hashable):
+            raise DataError("by= takes the name of one column. Combine several into one first.")
+        if self.survey.noun == "situation" and variables.is_attribute(by, self.survey):
+            raise DataError(
+                f"by= takes a trait of the chooser, but {quote(by)} differs between alternatives. "
+                "Results come by alternative already, and wtp has alternative=."
+            )
         labels = as_labels(self.sample.column(by))
         if len(labels.levels) > MAX_GROUPS:
             raise DataError(
@@ -147,7 +160,7 @@ class Population:
                 if term.part and variable.numeric and variable.name not in means:
                     column = as_numbers(self.survey.table.column(variable.name), variable.name)
                     spread = np.broadcast_to(self._means(column), sets.rows.shape)
-                    means[variable.name] = column.astype(float)
+                    means[variable.name] = np.array(column, float)
                     means[variable.name][sets.live_rows] = spread[sets.rows >= 0]
         moved = self.on(edits.with_columns(self.survey, means)) if means else self
         return replace(moved, collapsed=True)
@@ -167,9 +180,16 @@ class Population:
             if slope is None:
                 found.append((i, i if scaled else None))
             else:
-                x = as_numbers(self.survey.table.column(name), name) if scaled else 1.0
-                found.append((i, self.added(slope * x, extras)))
+                x = np.asarray(as_numbers(self.survey.table.column(name), name)) if scaled else 1.0
+                found.append((i, self.added(np.where(x == 0, 0.0, slope * x), extras)))
         return tuple(found)
+
+    def jumps_in(self, name: Hashable) -> bool:
+        own = [i for i, term in enumerate(self.terms[: self.shape.columns]) if name in term.reads]
+        inputs = [len(self.utility.groups) + i for i in own]
+        return jumps_with(self.design.program, inputs) or bool(
+            variables.slopes(name, self.survey, self.terms)[1]
+        )
 
     def settings(
         self, variable: Variable, extras: list[np.ndarray]
@@ -240,7 +260,7 @@ class Population:
         if not variables.varies(values, sets):
             mean = np.average(values[sets.first_rows], weights=self.weights)
             return np.full(sets.rows.shape[1], mean)
-        cells = values[sets.filled_rows]
+        cells = values[sets.filled_rows()]
         if sets.complete:
             return self.weights @ cells / self.weights.sum()
         mass = self.weights @ sets.available

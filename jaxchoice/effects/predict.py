@@ -9,7 +9,8 @@ from jaxchoice.data.frame import describe_rows
 from jaxchoice.data.survey import Survey
 from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.objective import Objective
-from jaxchoice.engine.reducer import Kernel, sweep
+from jaxchoice.engine.reducer import sweep
+from jaxchoice.engine.schedules import Kernel
 from jaxchoice.errors import SpecificationError
 from jaxchoice.inference.utility_checks import refuse_undefined
 from jaxchoice.spec.utility import Design
@@ -25,14 +26,10 @@ def each_situation(
     """A kernel's line for each situation, with that of situation ``i`` in row ``places[i]``."""
     values = np.zeros((len(places) + 1, width))
     places = np.append(places, len(places))  # padding lands in the last line
-    for likelihood, layout, blocks in objective.parts:
-        done = 0
-        for result in sweep(
-            kernel_of(likelihood), blocks, (theta, likelihood.trim(objective.tables))
-        ):
-            situations = layout.situations[done : done + len(result.units)]
-            values[places[situations], : result.per_unit.shape[-1]] = result.per_unit
-            done += len(result.units)
+    for likelihood, blocks in objective.parts:
+        shared = theta, likelihood.trim(objective.tables)
+        for _, lines, layout in sweep(kernel_of(likelihood), blocks, shared):
+            values[places[layout.situations], : lines.shape[-1]] = lines
     return values[:-1]
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from jaxchoice.data.columns import Labels, as_numbers, positions
 from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
-from jaxchoice.effects.measures import Market, Ratios
+from jaxchoice.effects.measures import Market, Money, Ratios
 from jaxchoice.effects.population import Population
 from jaxchoice.effects.sums import Sums
 from jaxchoice.effects.tastes import Tastes
@@ -36,18 +38,20 @@ def scenario(
     welfare = welfare and cost is not None
     if cost is not None and isinstance(after.survey.sets, RowSets):
         raise SpecificationError("Welfare and revenue need choice data. Leave out cost=.")
+    crosses = cost is not None and welfare and _can_be_worthless(before, cost)
     if cost is not None and welfare:
-        _require_comparable(before, after, cost)
+        _require_comparable(before, after, cost, crosses)
     labels = list(dict.fromkeys([*before.survey.labels.tolist(), *after.survey.labels.tolist()]))
     markets = [(side, _market(side, cost, welfare)) for side in (before, after)]
-    mixes = isinstance(before.objective.parts[0].likelihood, Mixture)
 
     def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
         old, new = (_means(side, sums(thetas, slopes), labels) for side, sums in markets)
         parts = [new["share"], new["share"] - old["share"]]
         if cost is not None and welfare:
             if slopes and len(thetas) == 1:
-                _require_money(old["checks"][:, 0, 0], new["checks"][:, 0, 0], cost.name, mixes)
+                _require_money(
+                    Money(*old["money"][:, 0, 0]), Money(*new["money"][:, 0, 0]), cost.name, crosses
+                )
             parts.append((new["surplus"] - old["surplus"])[None])
         return np.concatenate(parts if cost is None else [*parts, new["revenue"] - old["revenue"]])
 
@@ -60,6 +64,26 @@ def scenario(
 
 def same_situations(first: Survey, second: Survey) -> bool:
     return first.situations.equals(second.situations)
+
+
+def differences(
+    old: Survey, new: Survey, names: Iterable[Hashable], rows_of: Any = attrgetter("live_rows")
+) -> list[Hashable]:
+    """The columns that differ between two surveys of the same situations."""
+    rows = rows_of(old.sets), rows_of(new.sets)
+    aligned = np.array_equal(rows[0], rows[1])
+
+    def differs(name: Hashable) -> bool:
+        columns = old.table.column(name), new.table.column(name)
+        if columns[0] is columns[1] and aligned:
+            return False
+        first, second = (
+            column[own].values() if isinstance(column, Labels) else column[own]
+            for column, own in zip(columns, rows, strict=True)
+        )
+        return not np.array_equal(first, second)
+
+    return list(filter(differs, names))
 
 
 def _market(population: Population, cost: Variable | None, welfare: bool) -> Sums:
@@ -84,7 +108,9 @@ def _means(
     return means
 
 
-def _require_comparable(before: Population, after: Population, cost: Variable) -> None:
+def _require_comparable(
+    before: Population, after: Population, cost: Variable, crosses: bool
+) -> None:
     """A level of utility means nothing, so it must cancel between the two."""
     old, new = before.survey, after.survey
     if not same_situations(old, new) or not np.allclose(
@@ -94,50 +120,44 @@ def _require_comparable(before: Population, after: Population, cost: Variable) -
             "Welfare compares the same choosers before and after, but the two data sets differ in "
             f"their situations or weights. Pass the data before the change as baseline=. {_WITHOUT}"
         )
-    variables = [v for v in map(before.fitted.describe, before.fitted.names) if v != cost]
-    for name in [v.name for v in variables if not v.attribute]:
-        if _differs(name, old, new, old.sets.first_rows, new.sets.first_rows):
-            raise SpecificationError(
-                f"The scenario changes {quote(name)}, which describes the chooser. Choices do not "
-                f"show what that does to the level of utility, so welfare is unknown. {_WITHOUT}"
-            )
-    if not isinstance(before.objective.parts[0].likelihood, Mixture):
-        return
+    if before.jumps_in(cost.name) or after.jumps_in(cost.name):
+        _refuse(f"utility is not linear in {quote(cost.name)}, as it may jump")
+    others = [v for v in map(before.fitted.describe, before.fitted.names) if v != cost]
+    traits = [variable.name for variable in others if not variable.attribute]
+    for name in differences(old, new, traits, attrgetter("first_rows")):
+        raise SpecificationError(
+            f"The scenario changes {quote(name)}, which describes the chooser. Choices do not "
+            f"show what that does to the level of utility, so welfare is unknown. {_WITHOUT}"
+        )
     # A change of prices alone is worth no more than itself, whatever money means to a person.
-    if np.array_equal(old.sets.available, new.sets.available) and not any(
-        _differs(v.name, old, new, old.sets.live_rows, new.sets.live_rows) for v in variables
-    ):
-        return
-    extras: list[np.ndarray] = []
-    direction = cost_direction(before, cost, extras)
-    if not Tastes.of(before, Ratios(direction, direction), extras).has_mean(reciprocal=True):
+    same_sets = np.array_equal(old.sets.available, new.sets.available)
+    if crosses and (not same_sets or differences(old, new, [v.name for v in others])):
         raise SpecificationError(
             f"The random coefficient of {quote(cost.name)} can be near 0, so any change but in "
             f"prices has no mean value in money. Make it jc.LogNormal(sign=-1). {_WITHOUT}"
         )
 
 
-def _differs(name: Hashable, old: Survey, new: Survey, *rows: np.ndarray) -> bool:
-    columns = old.table.column(name), new.table.column(name)
-    if columns[0] is columns[1] and np.array_equal(rows[0], rows[1]):
+def _can_be_worthless(population: Population, cost: Variable) -> bool:
+    """Whether money's marginal utility is random, and can come near 0."""
+    if not isinstance(population.likelihood, Mixture):
         return False
-    first, second = (
-        column[own].values() if isinstance(column, Labels) else column[own]
-        for column, own in zip(columns, rows, strict=True)
-    )
-    return not np.array_equal(first, second)
+    extras: list[np.ndarray] = []
+    direction = cost_direction(population, cost, extras)
+    return not Tastes.of(population, Ratios(direction, direction), extras).has_mean(reciprocal=True)
 
 
-def _require_money(old: np.ndarray, new: np.ndarray, name: Hashable, mixes: bool) -> None:
+def _require_money(old: Money, new: Money, name: Hashable, crosses: bool) -> None:
     """The log-sum formula needs a person's money to have one value, whatever it is spent on."""
-    uneven, idle, pleasing, *_ = np.maximum(old, new)
-    cost = quote(name)
-    if uneven > 0 or (not idle and not np.allclose(old[3:], new[3:], 1e-6, 0)):
-        reason = f"utility is not linear in {cost} with one slope for all alternatives"
-    elif idle > 0:
-        reason = f"{cost} has no effect on utility for {idle:.1%} of the choosers"
-    elif pleasing > 0 and not mixes:
-        reason = f"{cost} raises utility for {pleasing:.1%} of the choosers"
-    else:
-        return
+    worst, cost = Money(*np.maximum(old, new)), quote(name)
+    same = np.allclose([old.total, old.squares], [new.total, new.squares], 1e-6, 0)
+    if worst.uneven > 0 or not (worst.idle or same):
+        _refuse(f"utility is not linear in {cost} with one slope for all alternatives")
+    if worst.idle > 0:
+        _refuse(f"{cost} has no effect on utility for {worst.idle:.1%} of the choosers")
+    if worst.pleasing > 0 and not crosses:
+        _refuse(f"{cost} raises utility for {worst.pleasing:.1%} of the choosers")
+
+
+def _refuse(reason: str) -> None:
     raise SpecificationError(f"The log-sum formula for welfare does not hold: {reason}. {_WITHOUT}")

@@ -91,7 +91,7 @@ class Sums:
         """In a simulated model, a figure's spread needs far fewer draws than the figure."""
         if not self._objective.parts[0].likelihood.simulates:
             return self._run(thetas, slopes)
-        count = sum(np.count_nonzero(part.layout.units >= 0) for part in self._objective.parts)
+        count = self._objective.units
         draws, most = (
             max(each, power_of_two(total / count)) for each, total in (_SPREAD_DRAWS, _EFFECT_DRAWS)
         )
@@ -112,7 +112,7 @@ class Sums:
 
         def at(points: np.ndarray) -> Any:
             results = []
-            for likelihood, _, blocks in objective.parts:
+            for likelihood, blocks in objective.parts:
                 likelihood, tables = likelihood.fewer(objective.tables, draws, self._units)
                 kernel = Kernels(likelihood, self._measure, self._shape, free).sums
                 results.append(sweep(kernel, blocks, (points, tables, self._settings)))

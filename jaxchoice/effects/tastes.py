@@ -54,8 +54,14 @@ class Tastes:
         count = min(DRAWS // 4, power_of_two(_CELLS / (sets.width * len(design.all_columns)) / 2))
         places = np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
         slots, situations = np.divmod(places, len(sets))
-        layout = Layout(situations[None], np.zeros((1, count), np.int32))
-        block = chunk_builder(sets, design.all_columns, layout, np.ones(1))(slice(0, 1), 1)
+        # The cases may lie anywhere in the files, so their rows are fetched first.
+        sets, columns = sets.take(situations), design.all_columns
+        columns = [column[sets.filled_rows().ravel()] for column in columns]
+        sets = replace(
+            sets, rows=np.where(sets.available, np.arange(sets.rows.size).reshape(count, -1), -1)
+        )
+        layout = Layout(np.arange(count)[None], np.zeros((1, count), np.int32))
+        block = chunk_builder(sets, columns, np.ones(1))(layout, 1)
         chunk = jax.tree.map(lambda a: a[0], block)
         return cls(population, measure, setting, chunk, slots, codes[situations, slots])
 
@@ -77,7 +83,7 @@ class Tastes:
 
     @property
     def _mixture(self) -> Mixture:
-        likelihood = self.population.objective.parts[0].likelihood
+        likelihood = self.population.likelihood
         assert isinstance(likelihood, Mixture)
         return likelihood
 
@@ -92,6 +98,11 @@ class Tastes:
     def priced(self) -> np.ndarray:
         """The cases in which the cost matters to anyone."""
         return self._extreme_sides[1].any(axis=-1)
+
+    @cached_property
+    def pleased(self) -> np.ndarray:
+        """Those in which it raises everyone's utility."""
+        return (self._extreme_sides[1] > 0).all(axis=-1)
 
     @cached_property
     def _extreme_sides(self) -> np.ndarray:

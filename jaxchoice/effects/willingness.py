@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxchoice.data.edits import codes_of
 from jaxchoice.effects.marginal import constant_slopes
-from jaxchoice.effects.measures import Ratios
+from jaxchoice.effects.measures import Paying, Ratios
 from jaxchoice.effects.population import Population, stacked
 from jaxchoice.effects.sums import over
 from jaxchoice.effects.tastes import Tastes
@@ -18,7 +18,7 @@ from jaxchoice.engine.latent_class import LatentClasses
 from jaxchoice.engine.mixture import Mixture
 from jaxchoice.errors import SpecificationError, quote
 from jaxchoice.inference.figures import Figures, joined
-from jaxchoice.spec.variables import Variable
+from jaxchoice.spec.variables import Term, Variable
 
 _WINDOW = 0.01  # a quantile's slope is that of the draws within this share of it
 
@@ -34,8 +34,8 @@ class Willingness:
         money = cost_direction(population, cost, self.extras)
         self.labels: list[Hashable] = [variable.name]
         self.settings: list[Any] = []
-        direction = None
-        if not variable.levels or (variable.dummy and _is_linear(population, variable)):
+        direction, (groups, computed) = None, _coefficients(population, variable)
+        if not variable.levels or (variable.dummy and not computed and groups is not None):
             direction = population.direction(variable.name, self.extras)
         else:
             self.labels, self.settings = population.settings(variable, self.extras)
@@ -46,13 +46,14 @@ class Willingness:
                 np.arange(len(self.wanted)), codes_of(alternative, population.survey)
             )
         # Then any one situation gives the answer.
-        self.constant = all(_is_shared(population, v) for v in (variable, cost))
+        shared = all(_is_shared(population, v) for v in (variable, cost))
+        self.constant = shared and not population.shape.traits
 
     def figures(self, scale: float, quantiles: Sequence[float]) -> Figures:
         population = self.population
-        if self.constant and not population.shape.traits and self.wanted.all():
+        if self.constant and self.wanted.all():
             population = population.take(np.arange(len(population.survey)) == 0)
-        if isinstance(population.objective.parts[0].likelihood, Mixture):
+        if isinstance(population.likelihood, Mixture):
             parts = [
                 self._distribution(self.tastes(k), quantiles, scale)
                 for k in range(len(self.labels))
@@ -70,18 +71,18 @@ class Willingness:
 
     def _means(self, population: Population) -> list[Figures]:
         sums = population.sums(self.measure, self.extras, stacked(self.settings))
-        classes = isinstance(population.objective.parts[0].likelihood, LatentClasses)
-        known: dict[Any, np.ndarray] = {}
+        classes = isinstance(population.likelihood, LatentClasses)
+        known: dict[Any, Paying] = {}
 
-        def at(thetas: np.ndarray, slopes: bool) -> np.ndarray:
-            """(levels, lines of the measure, alternatives, classes, ...), once for all levels."""
+        def at(thetas: np.ndarray, slopes: bool) -> Paying:
+            """Each (levels, alternatives, classes, ...), once for all levels."""
             if (key := (thetas.tobytes(), slopes)) not in known:
                 found = sums(thetas, slopes)
-                known[key] = found if self.settings else found[None]
+                known[key] = found if self.settings else Paying(*(a[None] for a in found))
             return known[key]
 
         def figures(level: int) -> Figures:
-            _, hurts, pleases, idle, matters = at(fitted, True)[level, ..., 0, 0]
+            _, hurts, pleases, idle, matters = (line[level, ..., 0, 0] for line in at(fitted, True))
             kept = (matters > 0).any(axis=1) & (hurts + pleases > 0).any(axis=1)
             kept &= self.wanted[: len(kept)]
             self._check(hurts[kept].sum(axis=0), pleases[kept].sum(axis=0), idle[kept].sum(axis=0))
@@ -89,8 +90,10 @@ class Willingness:
             whole = ["mean"] * (len(priced) == hurts.shape[1])
 
             def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
-                sums = at(thetas, slopes)[level, :3][:, kept].sum(axis=1)[:, priced]
-                ratios, mass = sums[0], sums[1] + sums[2]
+                own = Paying(
+                    *(line[level, kept].sum(axis=0)[priced] for line in at(thetas, slopes))
+                )
+                ratios, mass = own.ratios, own.hurts + own.pleases
                 mean = over(ratios.sum(axis=0), mass.sum(axis=0))[None]
                 return np.concatenate(
                     [mean[: len(whole)], over(ratios, mass)[: len(priced) * classes]]
@@ -127,7 +130,7 @@ class Willingness:
 
     def _distribution(self, tastes: Tastes, quantiles: Sequence[float], scale: float) -> Figures:
         priced = tastes.priced[: len(tastes.codes)]
-        self._check(priced, np.zeros(len(priced)), ~priced)
+        self._check(priced & ~tastes.pleased[: len(priced)], tastes.pleased[: len(priced)], ~priced)
         has_mean, shares = tastes.has_mean(), [q if scale > 0 else 1 - q for q in quantiles]
 
         def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
@@ -148,17 +151,19 @@ def cost_direction(population: Population, cost: Variable, extras: list[np.ndarr
     return population.direction(cost.name, extras)
 
 
-def _is_linear(population: Population, variable: Variable) -> bool:
-    own = [(i, term) for i, term in enumerate(population.terms) if variable.name in term.reads]
-    direction = tuple((i, None) for i, _ in own)
-    return not any(t.part for _, t in own) and constant_slopes(population, direction) is not None
+def _coefficients(
+    population: Population, variable: Variable
+) -> tuple[list[int] | None, list[Term]]:
+    """In a linear utility, the groups on a variable's terms; and those terms that are computed."""
+    own = {i: term for i, term in enumerate(population.terms) if variable.name in term.reads}
+    groups = constant_slopes(population, tuple((i, None) for i in own))
+    return groups, [term for term in own.values() if term.part]
 
 
 def _is_shared(population: Population, variable: Variable) -> bool:
     """Whether the variable has one coefficient for all cases and alternatives."""
-    own = [(i, term) for i, term in enumerate(population.terms) if variable.name in term.reads]
-    groups = constant_slopes(population, tuple((i, None) for i, _ in own))
-    alone = all(not t.part or (variable.levels and len(t.reads) == 1) for _, t in own)
+    groups, computed = _coefficients(population, variable)
+    alone = all(variable.levels and len(term.reads) == 1 for term in computed)
     return (
         alone and groups is not None and not any(population.utility.groups[g].shape for g in groups)
     )

@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchoice.data.sets import ChoiceSets
+from jaxchoice.data.survey import Survey
 from jaxchoice.engine import stages
+from jaxchoice.engine.blocks import Blocks
 from jaxchoice.engine.cases import Cases
-from jaxchoice.engine.layout import Chunk, chunk_builder, power_of_two, situation_layout
+from jaxchoice.engine.dealing import Deal
+from jaxchoice.engine.layout import Chunk, power_of_two
 from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.objective import Part
-from jaxchoice.engine.reducer import Blocks
 from jaxchoice.engine.utilities import over, slopes, utilities
 from jaxchoice.families.base import Family
 from jaxchoice.families.logit import Logit, log_probabilities
@@ -24,6 +25,7 @@ from jaxchoice.spec.utility import Utility
 
 _CHUNK_CELLS = 2**14  # of the Jacobian: a chunk's temporaries stay in the processor's cache
 _BLOCK_CELLS = 2**21
+_LARGEST_CELLS = 2**22
 _FEW_ENTRIES = 16  # up to here, treating per-alternative parameters apart is not worth compiling
 
 
@@ -60,7 +62,7 @@ class ClosedForm(Likelihood):
 
     def on(
         self,
-        sets: ChoiceSets,
+        survey: Survey,
         columns: Sequence[np.ndarray],
         weights: np.ndarray,
         members: np.ndarray | None = None,
@@ -69,14 +71,18 @@ class ClosedForm(Likelihood):
         width = self.utility.program.size
         entries = len(self.entries)
         tangents = len(self.utility.entries(self.dense)) + len(self.diagonal) + len(self.free)
-        cells = width * max(4, tangents) * self.depth
+        cells = held = width * max(4, tangents) * self.depth
         # Every chunk adds to the whole Hessian, so it must bring enough work to pay for that.
         rows = min(entries, 256) if self.diagonal else 4 * entries / width
+        if self.utility.curved:  # a network's every layer is held for each parameter
+            held = max(cells, tangents * self.utility.program.widest)
+            rows = min(rows, _LARGEST_CELLS / held)
         per_chunk = power_of_two(max(_CHUNK_CELLS / cells / 1.5, rows / self.depth, 4 / self.depth))
         most = power_of_two(_BLOCK_CELLS / (per_chunk * max(cells, entries)) / 1.5)
-        layout = situation_layout(len(sets if members is None else members), per_chunk, members)
-        build = chunk_builder(sets, columns, layout, weights)
-        return Part(self, layout, Blocks(layout.units, build, most))
+        sizes = held, per_chunk, most
+        return Part(
+            self, Blocks(Deal(survey.sets, columns, weights, survey.situations, *sizes, members))
+        )
 
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
         values = utilities(self.utility, shared[0], chunk.rows)

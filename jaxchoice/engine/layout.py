@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxchoice.data.lazy import LazyColumn, pieces_of
 from jaxchoice.data.sets import ChoiceSets
 from jaxchoice.spec.utility import Row
 
@@ -36,6 +37,19 @@ class Layout(NamedTuple):
     units: np.ndarray
     owners: np.ndarray | None = None
 
+    @classmethod
+    def joined(cls, layouts: Sequence[Layout]) -> Layout:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *layouts)
+
+    def chunks(self, which: slice) -> Layout:
+        return Layout(*(lines if lines is None else lines[which] for lines in self))  # type: ignore[arg-type]
+
+    def padded(self, chunks: int) -> Layout:
+        """With empty chunks, up to so many."""
+        more = (0, chunks - len(self.units)), (0, 0)
+        situations, units = (np.pad(lines, more, constant_values=-1) for lines in self[:2])
+        return Layout(situations, units, None if self.owners is None else np.pad(self.owners, more))
+
 
 def power_of_two(number: float) -> int:
     """The least power of two that is not below the number."""
@@ -44,7 +58,6 @@ def power_of_two(number: float) -> int:
 
 def situation_layout(count: int, per_chunk: int, members: np.ndarray | None = None) -> Layout:
     """Each situation is a unit. ``members`` lists them, if they are not the first ``count``."""
-    per_chunk = min(per_chunk, power_of_two(count))
     situations = np.arange(math.ceil(count / per_chunk) * per_chunk, dtype=np.int32)
     situations[count:] = -1
     if members is not None:
@@ -66,13 +79,18 @@ def segment_length(lengths: np.ndarray) -> int:
     return int(options[np.argmin(segments * (options + overhead))])
 
 
-def panel_layout(lengths: np.ndarray, length: int, per_chunk: int) -> Layout:
+def panel_layout(
+    lengths: np.ndarray, length: int, per_chunk: int, members: np.ndarray | None = None
+) -> Layout:
     """Each person is a unit of one or more segments, all in the same chunk.
 
-    ``lengths`` counts each person's situations, which must be consecutive.
+    ``lengths`` counts each person's situations, which must be consecutive. ``members`` lists
+    the persons, if they are not all.
     """
+    longest, begins = -(-int(lengths.max()) // length), np.cumsum(lengths) - lengths
+    members = np.arange(len(lengths)) if members is None else members
+    lengths, per_chunk = lengths[members], max(per_chunk, longest)
     needs = -(-lengths // length)
-    per_chunk = max(min(per_chunk, power_of_two(needs.sum())), needs.max())
     order = np.argsort(-needs, kind="stable")
     ends = np.cumsum(needs[order])
     starts = ends - needs[order]
@@ -85,13 +103,13 @@ def panel_layout(lengths: np.ndarray, length: int, per_chunk: int) -> Layout:
     first = np.array(firsts)[chunk]
     place = np.arange(len(order)) - first
     units = np.full((len(firsts), per_chunk), -1, np.int32)
-    units[chunk, place] = order
+    units[chunk, place] = members[order]
 
     segment = np.empty_like(order)  # each person's first segment, counted over all chunks
     segment[order] = chunk * per_chunk + starts - starts[first]
     situations = np.full((len(firsts), per_chunk * length), -1, np.int32)
-    situations.ravel()[_runs(segment * length, lengths)] = np.arange(lengths.sum())
-    if needs.max() == 1:
+    situations.ravel()[_runs(segment * length, lengths)] = _runs(begins[members], lengths)
+    if longest == 1:
         return Layout(situations, units)
     owners = np.zeros_like(units)
     owners.ravel()[_runs(segment[order], needs[order])] = np.repeat(place, needs[order])
@@ -104,30 +122,38 @@ def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def chunk_builder(
-    sets: ChoiceSets,
-    values: Sequence[np.ndarray],
-    layout: Layout,
-    weights: np.ndarray,
-) -> Callable[[slice, int], Chunk]:
+    sets: ChoiceSets, values: Sequence[np.ndarray], weights: np.ndarray
+) -> Callable[..., Chunk]:
     """The one copy of the user's columns is made here, a block at a time."""
-    filled, offered = sets.filled_rows, sets.available
+    offered, pieces = sets.available, pieces_of(values)
+    lent = None if sets.complete else [np.asarray(column[sets.lenders], float) for column in values]
 
-    def build(span: slice, capacity: int) -> Chunk:
-        situations, units = layout.situations[span], layout.units[span]
-        owners = None if layout.owners is None else layout.owners[span]
-        source = np.where(situations < 0, situations[0, 0], situations)
-        rows = filled.take(source, axis=0).astype(np.intp)
-        columns = _aligned((capacity, len(values), *rows.shape[1:]), np.dtype(float))
-        low, high = int(rows.min()), int(rows.max()) + 1
-        run = math.gcd(_RUN, rows.shape[1]) * rows.shape[2]
+    def copy_columns(rows: np.ndarray, columns: np.ndarray) -> None:
+        empty, high = rows < 0, int(rows.max()) + 1
+        rows = rows if lent is None else np.where(empty, high - 1, rows)
+        low, run = int(rows.min()), math.gcd(_RUN, rows.shape[1]) * rows.shape[2]
         runs = (rows - low).reshape(-1, run)
         # Consecutive rows are copied much faster in runs than one at a time.
         in_runs = (np.diff(runs) == 1).all() and not (runs[:, 0] % run).any()
         places = runs[:, 0] // run if in_runs else runs
+        scattered = pieces is not None and np.ptp(pieces.of([low, high - 1])) > 1
         for i, column in enumerate(values):
-            window = column[low:high]
-            part = (window.reshape(-1, run) if in_runs else window)[places]
-            columns[: len(rows), i] = part.reshape(rows.shape)
+            if scattered and isinstance(column, LazyColumn):
+                part = column.own(rows)
+            else:
+                window = column[low:high]
+                part = (window.reshape(-1, run) if in_runs else window)[places].reshape(rows.shape)
+            columns[: len(rows), i] = part if lent is None else np.where(empty, lent[i], part)
+
+    def build(layout: Layout, capacity: int, filled: bool = True) -> Chunk:
+        """With room for ``capacity`` chunks."""
+        situations, units, owners = layout
+        source = np.where(situations < 0, situations[0, 0], situations)
+        columns = _aligned(
+            (capacity, len(values), source.shape[1], sets.rows.shape[1]), np.dtype(float)
+        )
+        if filled:
+            copy_columns(sets.rows.take(source, axis=0).astype(np.intp), columns)
 
         def pad(values: np.ndarray) -> np.ndarray:
             result = _aligned((capacity, *values.shape[1:]), values.dtype)

@@ -106,7 +106,7 @@ class Mixture(Likelihood):
         )
         batches = -(-count // size)
         rounds = min(batches, 8) if self.adaptive else batches
-        part = Part(self, *person_blocks(sample, design, length, cells * size, rounds))
+        part = Part(self, person_blocks(sample, design, length, cells * size, rounds))
         log_weights = np.where(np.arange(batches * size) < count, -np.log(count), -np.inf)
         return part, Draws(
             self.sampler.table(tastes, count, batches, size),

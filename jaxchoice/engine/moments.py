@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.data.sample import Sample
-from jaxchoice.engine.layout import Chunk, chunk_builder, power_of_two, situation_layout
+from jaxchoice.engine.blocks import Blocks
+from jaxchoice.engine.dealing import Deal
+from jaxchoice.engine.layout import Chunk, power_of_two
 from jaxchoice.engine.likelihood import Likelihood, Shared
 from jaxchoice.engine.persons import sum_situations
-from jaxchoice.engine.reducer import Blocks
 from jaxchoice.spec.program import Program
 
 _CHUNK_CELLS = 2**14
@@ -24,10 +25,9 @@ _BLOCK_CELLS = 2**20
 def row_blocks(sample: Sample, columns: Sequence[np.ndarray], cells: int) -> Blocks:
     """For kernels whose temporaries hold about this many numbers for each row."""
     per_chunk = power_of_two(max(_CHUNK_CELLS / cells, 128))
-    layout = situation_layout(len(sample.survey), per_chunk)
-    build = chunk_builder(sample.survey.sets, columns, layout, sample.total_weights)
     most = power_of_two(_BLOCK_CELLS / (per_chunk * max(len(columns), 8)))
-    return Blocks(layout.units, build, most)
+    data = sample.survey.sets, columns, sample.total_weights, sample.ids
+    return Blocks(Deal(*data, cells, per_chunk, most))
 
 
 @dataclass(frozen=True)

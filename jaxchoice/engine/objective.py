@@ -12,11 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchoice.engine.blocks import Blocks
 from jaxchoice.engine.convergence import Point
-from jaxchoice.engine.layout import Layout
 from jaxchoice.engine.likelihood import Likelihood
+from jaxchoice.engine.precision import Narrow
 from jaxchoice.engine.progress import Progress
-from jaxchoice.engine.reducer import Blocks, Result, prepare, sweep, total
+from jaxchoice.engine.reducer import prepare, sweep, total
+from jaxchoice.engine.schedules import Result
 from jaxchoice.spec.parameters import Parameters
 
 _KEPT_SCORES = 2**21  # numbers; beyond this, scores are computed again when they are needed
@@ -26,7 +28,6 @@ class Part(NamedTuple):
     """Units of one shape. All parts of an objective have the same derivatives' entries."""
 
     likelihood: Likelihood
-    layout: Layout
     blocks: Blocks
 
 
@@ -36,6 +37,7 @@ class Objective:
     parameters: Parameters
     tables: Any = None
     share: float = 1.0
+    narrow: bool = False  # in float32
     progress: Progress = field(default_factory=Progress)
     _last: tuple[Point, list[Result]] | None = field(default=None, init=False)
 
@@ -45,13 +47,27 @@ class Objective:
         self.free_lines = order[np.searchsorted(entries[order], self.parameters.free)]
 
     @property
+    def units(self) -> int:
+        return sum(part.blocks.deal.count for part in self.parts)
+
+    @property
     def keeps_scores(self) -> bool:
-        units = sum(part.layout.units.size for part in self.parts)
-        return units * len(self.free_lines) <= _KEPT_SCORES or self.parts[0].likelihood.has_details
+        return (
+            self.units * len(self.free_lines) <= _KEPT_SCORES
+            or self.parts[0].likelihood.has_details
+        )
 
     def rough(self, share: float, tables: Any = None) -> Objective:
         """A cheap approximation for the early steps. It runs the same compiled code."""
         return replace(self, share=share, tables=self.tables if tables is None else tables)
+
+    def early(self) -> Objective:
+        """In float32, if the user allows that for the early steps."""
+        return replace(self, narrow=True) if self.parts[0].blocks.runtime.narrow else self
+
+    def noise(self, value: float) -> float:
+        """The least gain that its rounding lets one see."""
+        return 1e-5 * abs(value) * self.narrow
 
     def streamed(self) -> Objective:
         """For a pass or two, without a second copy of the columns."""
@@ -82,7 +98,7 @@ class Objective:
         return float(value), gradient[self.free_lines]
 
     def prepare_slope(self) -> None:
-        for likelihood, _, blocks in self.parts:
+        for likelihood, blocks in self.parts:
             prepare(likelihood.slope, blocks, (self.parameters.values, self.tables))
 
     def scores(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -102,15 +118,21 @@ class Objective:
     def _sweep(self, kernel: str, x: np.ndarray, per_unit: bool = True) -> Iterator[Result]:
         shared = self.parameters.expand(x), self.tables
         results = chain.from_iterable(
-            sweep(getattr(part.likelihood, kernel), part.blocks, shared, self.share, per_unit)
-            for part in self.parts
+            sweep(
+                getattr(Narrow(own) if self.narrow else own, kernel),
+                blocks,
+                shared,
+                self.share,
+                per_unit,
+            )
+            for own, blocks in self.parts
         )
         return self.progress.track(results, sum(len(part.blocks) for part in self.parts))
 
     def as_function(self, factor: float = 1.0) -> Callable[[Any], jax.Array]:
         """The same value as a pure JAX function, which users can differentiate."""
         likelihoods, parameters = [part.likelihood for part in self.parts], self.parameters
-        arrays = likelihoods[0].trim(self.tables), [part.blocks.joined() for part in self.parts]
+        arrays = likelihoods[0].trim(self.tables), [part.blocks.joined()[0] for part in self.parts]
 
         @jax.jit
         def summed(x: jax.Array, tables: Any, chunks: Any) -> jax.Array:

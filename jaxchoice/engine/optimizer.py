@@ -16,7 +16,7 @@ from jaxchoice.errors import SpecificationError, require_count, require_option
 
 SAME_OPTIMUM = 0.01  # in log-likelihood
 
-_ITERATIONS = {"newton": 200, "bfgs": 2000, "optax": 10_000}
+_ITERATIONS = {"newton": 200, "bfgs": 2000, "optax": 10_000, "epochs": 200}
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,16 @@ class Optimizer:
     limit: int
     starts: int
     insisted: bool = True  # the user chose the number of starts
+    batch_size: int | None = None
 
     @classmethod
     def choose(
-        cls, optimizer: Any, max_iterations: int | None, starts: int | None, default: int = 1
+        cls,
+        optimizer: Any,
+        max_iterations: int | None,
+        starts: int | None,
+        default: int = 1,
+        batch_size: int | None = None,
     ) -> Optimizer:
         if isinstance(optimizer, str):
             require_option("optimizer", optimizer, ("newton", "bfgs"))
@@ -41,10 +47,20 @@ class Optimizer:
                 f"optax.adam(0.05), not {optimizer!r}."
             )
         name = optimizer if isinstance(optimizer, str) else "optax"
-        limit = _ITERATIONS[name] if max_iterations is None else max_iterations
+        if batch_size is not None:
+            batch_size = require_count("batch_size", batch_size)
+            if name != "optax":
+                raise SpecificationError(
+                    "batch_size needs an optax optimiser, such as optax.adam(0.01)."
+                )
+        limit = (
+            _ITERATIONS["epochs" if batch_size else name]
+            if max_iterations is None
+            else max_iterations
+        )
         count = require_count("starts", default if starts is None else starts)
         limit = require_count("max_iterations", limit, least=0)
-        return cls(name, optimizer, limit, count, starts is not None)
+        return cls(name, optimizer, limit, count, starts is not None, batch_size)
 
     def climb(
         self,

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.data.sample import Sample
-from jaxchoice.engine.layout import Chunk, Layout, chunk_builder, panel_layout, power_of_two
-from jaxchoice.engine.reducer import Blocks
+from jaxchoice.engine.blocks import Blocks
+from jaxchoice.engine.dealing import Deal
+from jaxchoice.engine.layout import Chunk, power_of_two
 from jaxchoice.spec.utility import Design
 
 _CHUNK_CELLS = 2**14
@@ -25,14 +23,13 @@ def lengths_of(sample: Sample) -> np.ndarray:
 
 def person_blocks(
     sample: Sample, design: Design, length: int, cells: int, rounds: float = 1
-) -> tuple[Layout, Blocks]:
+) -> Blocks:
     """For a kernel that holds ``cells`` numbers for a segment of this length, ``rounds`` times."""
-    layout = panel_layout(lengths_of(sample), length, power_of_two(_CHUNK_CELLS / cells))
-    most = power_of_two(_BLOCK_CELLS / (layout.units.shape[1] * cells * max(rounds, 8)))
-    build: Callable[..., Any] = chunk_builder(
-        design.survey.sets, design.all_columns, layout, sample.total_weights
-    )
-    return layout, Blocks(layout.units, build, most)
+    lengths, sets = lengths_of(sample), design.survey.sets
+    per_chunk = max(power_of_two(_CHUNK_CELLS / cells), -(-int(lengths.max()) // length))
+    most = power_of_two(_BLOCK_CELLS / (per_chunk * cells * max(rounds, 8)))
+    data = sets, design.all_columns, sample.total_weights, sample.ids
+    return Blocks(Deal(*data, cells, per_chunk, most, lengths=lengths, segment=length))
 
 
 def by_unit(values: jax.Array, chunk: Chunk) -> jax.Array:

@@ -81,7 +81,10 @@ def examine(
     # On large data, a share of the scores is enough to show that all is well.
     share = 1.0 if objective.keeps_scores else warm_up_share(len(weights), len(point.x))
     for source in [objective.rough(share)] * (share < 1) + [objective]:
-        outer = outer_product(source.scores(point.x), weights) / source.share
+        outer, seen = np.zeros_like(point.information), 0
+        for units, scores in source.scores(point.x):
+            outer, seen = outer + outer_product([(units, scores)], weights), seen + len(units)
+        outer *= len(weights) / seen
         ratios, turn = np.linalg.eigh(good.T @ outer @ good)
         if (ratios > 0.1).all():
             break

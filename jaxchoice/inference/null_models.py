@@ -31,7 +31,7 @@ def constants_only(sample: Sample, family: Family) -> float:
         likelihood = ClosedForm(
             design.utility(parameters.free), family if family.reads_marks else Logit()
         )
-        part = likelihood.on(design.survey.sets, [], sample.by_situation(sample.total_weights))
+        part = likelihood.on(design.survey, [], sample.by_situation(sample.total_weights))
         objective = Objective((part,), parameters)
         start = objective(np.zeros(len(parameters.free)))
         return newton(objective, start, parameters.bounds, 200).point.value * sample.weight_scale

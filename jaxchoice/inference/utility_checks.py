@@ -141,7 +141,7 @@ def _refuse_reading_unavailable(design: Design, theta: np.ndarray) -> None:
 
 def _rows(survey: Survey, values: Sequence[np.ndarray], situations: np.ndarray) -> Row:
     sets = survey.sets
-    rows = sets.filled_rows[situations]
+    rows = sets.filled_rows(situations)
     columns = np.array([column[rows] for column in values], float).reshape(-1, *rows.shape)
     codes = None if sets.codes is None else sets.codes[situations]
     return Row(columns, sets.available[situations], codes)

@@ -14,6 +14,7 @@ from jaxchoice.engine.layout import power_of_two
 from jaxchoice.engine.newton import newton
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.optimizer import Optimizer, best_of
+from jaxchoice.errors import SpecificationError
 from jaxchoice.inference.dependence import gather
 from jaxchoice.inference.simulation_error import Evaluation, SimulationError, measure
 from jaxchoice.models.problem import Problem
@@ -42,6 +43,8 @@ def maximize_adaptively(
 
     Proposals are never learned from the draws that use them, which would bias the likelihood.
     """
+    if optimizer.batch_size is not None:
+        raise SpecificationError("batch_size needs plain draws. Pass sampler='sobol' to the model.")
     early = list(islice(fresh_keys, 3))
     settled: dict[bytes, Any] = {}
 
@@ -117,15 +120,18 @@ def _settle(
             search = newton(rough, point, bounds, min(budget, optimizer.limit // 4), goal=0.5)
             x, spent = search.point.x, search.iterations
     for _, key in zip(range(_ROUNDS), cycle(keys)):
-        objective = _rekeyed(_with(problem.objective, _FEW, proposal), key)
-        if not (point := objective(x)).finite:
+        exact = _rekeyed(_with(problem.objective, _FEW, proposal), key)
+        objective = exact.early()
+        if not (point := objective(x)).finite and not (point := (objective := exact)(x)).finite:
             break
         limit, budget = min(budget, max(0, optimizer.limit // 2 - spent)), 3
         arrived = local_model(point, bounds).decrement < near
         if limit and (moved := _stride(point, bounds)) is not None:
             x, spent = moved, spent + 1
         else:
-            search = newton(objective, point, bounds, limit, goal=near)
+            search = newton(
+                objective, point, bounds, limit, goal=near + objective.noise(point.value)
+            )
             point, x, spent = search.point, search.point.x, spent + search.iterations
         proposal, efficiency = _next_proposal(objective, point.x)
         if (arrived or not limit) and 0.1 < efficiency < 1.25 * before:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from jaxchoice.engine import checkpoint
 from jaxchoice.engine.progress import Progress
 from jaxchoice.errors import (
     DataError,
@@ -22,6 +24,7 @@ from jaxchoice.errors import (
 )
 from jaxchoice.inference.replicates import INTERVALS, Influence, Replicate, Replicates
 from jaxchoice.inference.resampling import Resampling
+from jaxchoice.processes import gathered
 
 MAX_REPLICATES = 10**6
 
@@ -37,6 +40,7 @@ def run(
     columns: Sequence[Hashable] | None,
     scale: float | None,
     progress: bool | None,
+    path: Any,
 ) -> Replicates:
     require_option("method", method, ("resample", "bayesian", "parametric"))
     interval = ("percentile" if columns is None else "normal") if interval is None else interval
@@ -77,21 +81,28 @@ def run(
 
     studentized, bar = interval == "studentized", Progress()
     doubts: tuple[str, ...] = ()
+    description = scheme.description
     if method == "parametric":
         if (recipe := fit._covariance.recipe).clusters is not None:
             doubts = (
                 f"A parametric bootstrap draws each {recipe.sample.unit} independently, so it "
                 f"ignores the clusters of {quote(recipe.column)}. Use the default method.",
             )
-        stream, description = _parametric(fit, count, seed), "outcomes drawn from the fit"
-    else:
-        stream, description = (
-            _reported(fit, fit._refit(scheme, count, studentized)),
-            scheme.description,
-        )
-    with bar.shown(progress, "Bootstrap"):
-        found = list(bar.track(stream, count))
+        description = "outcomes drawn from the fit"
 
+    def stream(numbers: range) -> Iterator[Replicate]:
+        if method == "parametric":
+            return _parametric(fit, numbers, seed)
+        return _reported(fit, fit._refit(scheme, numbers, studentized))
+
+    with bar.shown(progress, "Bootstrap"), checkpoint.opened(path) as journal:
+        options = method, studentized, description, seed
+        replicates = (
+            _resumed(journal, fit, scheme, options, stream, count)
+            if journal
+            else stream(range(count))
+        )
+        found = list(bar.track(replicates, count))
     size, turn = len(fit.params), fit._turn
     blank = np.full(size, np.nan)
     return Replicates(
@@ -110,6 +121,36 @@ def run(
     )
 
 
+def _resumed(
+    journal: checkpoint.Journal,
+    fit: Any,
+    scheme: Resampling,
+    options: Any,
+    stream: Callable[[range], Iterator[Replicate]],
+    count: int,
+) -> Iterator[Replicate]:
+    """Estimates and errors that agree to nine digits are those of the same model and data."""
+    figures = [f"{value:.8e}" for value in (*fit.params, *fit.se)]
+    name = checkpoint.digest(figures, options, scheme.multipliers(0), scheme.multipliers(1))
+    stored = list(
+        takewhile(bool, (journal.get(name + bytes(str(i), "ascii")) for i in range(count)))
+    )
+    if (pieces := fit._sample.survey.table.pieces) is not None and pieces.shared:
+        stored = stored[: min(gathered("resuming", stored.__len__))]
+    for x, cause, covariance, j in cast(Any, stored):
+        yield Replicate(
+            x if x.size else None,
+            str(cause) or None,
+            covariance if covariance.size else None,
+            float(j),
+        )
+    for number, replicate in enumerate(stream(range(len(stored), count)), len(stored)):
+        x, cause, covariance, j = replicate
+        arrays = [() if x is None else x, cause or "", () if covariance is None else covariance, j]
+        journal.put(name + bytes(str(number), "ascii"), arrays)
+        yield replicate
+
+
 def _reported(fit: Any, stream: Iterator[Replicate]) -> Iterator[Replicate]:
     turn = fit._solution.turn
     for replicate in stream:
@@ -122,7 +163,7 @@ def _reported(fit: Any, stream: Iterator[Replicate]) -> Iterator[Replicate]:
             )
 
 
-def _parametric(fit: Any, count: int, seed: int) -> Iterator[Replicate]:
+def _parametric(fit: Any, numbers: range, seed: int) -> Iterator[Replicate]:
     """New outcomes are not weights, so each replicate is a fit of its own."""
     sample, recipe = fit._sample, fit._covariance.recipe
     if (
@@ -135,7 +176,7 @@ def _parametric(fit: Any, count: int, seed: int) -> Iterator[Replicate]:
             "or a control function. Use the default method."
         )
     options = {"cov": recipe.kind, "cluster": recipe.column, "weights": sample.weights_column}
-    for number in range(count):
+    for number in numbers:
         data = fit.simulate(seed=int(np.random.default_rng([seed, number]).integers(2**62)))
         try:
             with warnings.catch_warnings(action="ignore", category=EstimationWarning):

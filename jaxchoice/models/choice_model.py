@@ -23,6 +23,7 @@ from jaxchoice.spec.utility import Design
 class ChoiceModel(DiscreteModel[Result]):
     """A utility, as a formula or a function, and a way to turn it into probabilities."""
 
+    _samples = False  # whether McFadden's correction makes it consistent on sampled alternatives
     _by_label: tuple[str, ...] = ()  # what the family needs to know of each alternative
 
     def __init__(
@@ -49,10 +50,17 @@ class ChoiceModel(DiscreteModel[Result]):
             self._use_function(utility, params, "utility")
 
     def _survey(self, data: Any) -> Survey:
+        if survey_of(data).sampling is not None and not self._samples:
+            raise SpecificationError(
+                f"A {self.title.lower()} is not consistent on sampled alternatives: only a "
+                "conditional logit is. Fit it to the whole choice sets."
+            )
         return survey_of(data).unpack() if self._by_label else survey_of(data)
 
     def _new_survey(self, data: Any, fitted: Design, like: Any = None) -> Survey:
-        survey = self._survey(data).align(fitted.survey.alternatives)
+        survey = self._survey(ChoiceData(survey_of(data).unsampled())).align(
+            fitted.survey.alternatives
+        )
         return with_donors(survey, fitted, like, self._by_label)
 
     def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import jax
@@ -12,11 +11,11 @@ from jaxchoice.data.panel import PanelSample
 from jaxchoice.data.sample import Sample
 from jaxchoice.errors import (
     DataError,
-    EstimationWarning,
     SpecificationError,
     listing,
     quote,
     require_option,
+    warn,
 )
 from jaxchoice.inference.dependence import choose, outer_product
 from jaxchoice.inference.hypothesis import HypothesisTest
@@ -67,7 +66,7 @@ def lr_test(small: LikelihoodFit, large: LikelihoodFit) -> HypothesisTest:
             f"{recipe.column}. Use fit.wald if they are not"
         )
     for message in messages:
-        warnings.warn(f"Likelihood-ratio test: {message}.", EstimationWarning, stacklevel=2)
+        warn(f"Likelihood-ratio test: {message}.")
     statistic = 2 * max(gain, 0.0) / large._sample.weight_scale
     return HypothesisTest(
         "Likelihood-ratio test", statistic, df, doubt, on_bounds=min(df, _bounds_met(small, large))
@@ -87,11 +86,7 @@ def vuong_test(
         require_option("correction", correction, ("aic", "bic"))
     names = [set(fit.params.index) for fit in (first, second)]
     if type(first.model) is type(second.model) and (names[0] < names[1] or names[1] < names[0]):
-        warnings.warn(
-            "One model seems to contain the other, so Vuong's test fails. Use jc.lr_test.",
-            EstimationWarning,
-            stacklevel=2,
-        )
+        warn("One model seems to contain the other, so Vuong's test fails. Use jc.lr_test.")
     # The coarser units, where one model takes a person's choices together and the other does not.
     recipe = max(
         (f._covariance.recipe for f in (first, second)),

@@ -1,9 +1,16 @@
 """The conditional logit."""
 
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxchoice.data.sample import Sample
+from jaxchoice.errors import SpecificationError
 from jaxchoice.families.logit import Logit
 from jaxchoice.models.choice_model import ChoiceModel
 from jaxchoice.models.likelihood_fit import DiscreteFit
-from jaxchoice.spec.utility import Design
+from jaxchoice.spec.utility import Design, Specification, trace
 
 
 class ConditionalLogit(ChoiceModel[DiscreteFit]):
@@ -23,6 +30,29 @@ class ConditionalLogit(ChoiceModel[DiscreteFit]):
     """
 
     title = "Conditional logit"
+    _samples = True
+
+    def _design(self, specification: Specification, sample: Sample) -> Design:
+        design = super()._design(specification, sample)
+        if (sampling := sample.survey.sampling) is None:
+            return design
+        if design.control or design.utility(np.array([], int)).reads_other_alternatives:
+            raise SpecificationError(
+                "On sampled alternatives, a utility cannot read those of others, as with x.of or a "
+                "mean, nor have a control function. Compute such columns first."
+            )
+        if sampling.corrections is None:
+            return design
+
+        def utilities(params: list[Any], columns: list[Any], *more: Any) -> Any:
+            return design.program(params, columns[:-1], *more) + columns[-1]
+
+        columns, names = (
+            [*design.columns, sampling.corrections],
+            [*design.column_names, "correction"],
+        )
+        program = trace(utilities, design.parameters.groups, len(columns), design.survey.sets.width)
+        return replace(design, columns=columns, column_names=names, program=program)
 
     def _family(self, design: Design) -> Logit:
         return Logit()

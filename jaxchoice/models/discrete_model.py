@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import abstractmethod
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from jaxchoice.data.edits import carried, with_columns
 from jaxchoice.data.sample import Sample, forecast_sample
 from jaxchoice.data.survey import Survey
 from jaxchoice.effects.predict import crossing, probabilities
-from jaxchoice.errors import DataError, EstimationWarning, SpecificationError, require_count
+from jaxchoice.errors import DataError, SpecificationError, require_count, warn
 from jaxchoice.inference.null_models import constants_only, equal_shares
 from jaxchoice.inference.utility_checks import check_utility
 from jaxchoice.models.likelihood_fit import DiscreteFit
@@ -70,7 +69,7 @@ class DiscreteModel(LikelihoodModel[Result]):
     def _forecast_survey(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any) -> Survey:
         """With a control function, the fit's data and edits of it keep their residuals."""
         design = fitted.design
-        survey = design.survey if data is None else self._new_survey(data, design, like)
+        survey = design.survey.unsampled() if data is None else self._new_survey(data, design, like)
         label = next((n for n in design.learned.columns if str(n).startswith("residual[")), None)
         if label is None or label in survey.table.names:
             return survey
@@ -88,7 +87,7 @@ class DiscreteModel(LikelihoodModel[Result]):
     def _forecast(
         self, fitted: Problem, theta: np.ndarray, data: Any, like: Any = None
     ) -> Forecast:
-        if data is None and like is None:
+        if data is None and like is None and not fitted.design.survey.sampling:
             return fitted.sample, fitted.design, fitted.parameters.holding(theta)
         survey, columns = (
             self._forecast_survey(fitted, theta, data, like),
@@ -118,7 +117,7 @@ class DiscreteModel(LikelihoodModel[Result]):
         return probabilities(fitted.design, fitted.objective, theta)
 
     def _predict(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any) -> pd.DataFrame:
-        if data is None:
+        if data is None and not fitted.design.survey.sampling:
             survey, values = (
                 fitted.design.survey,
                 self._fitted_probabilities(fitted, theta),
@@ -127,11 +126,11 @@ class DiscreteModel(LikelihoodModel[Result]):
             forecast = self._forecast(fitted, theta, data, like)
             survey, values = forecast[0].survey, self._probabilities(forecast)
         for message in crossing(survey, values):
-            warnings.warn(message, EstimationWarning, stacklevel=4)
+            warn(message)
             values[values < 0] = np.nan
         return survey.table_of(values)
 
-    def _simulate(self, fitted: Problem, theta: np.ndarray, data: Any, seed: int, like: Any) -> Any:
+    def _simulate(self, fitted: Problem, theta: np.ndarray, data: Any, like: Any, seed: int) -> Any:
         return self._draw(self._forecast(fitted, theta, data, like), _generator(seed))
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
-import jax
 import numpy as np
 import pandas as pd
 
+from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import (
     SpecificationError,
     require_count,
@@ -29,13 +29,13 @@ from jaxchoice.spec.quantity import restrictions, trace_quantity
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def in_float64(method: Method) -> Method:
-    """The user may have switched JAX back to 32 bits since the import."""
+def as_fitted(method: Method) -> Method:
+    """Run a fit's method on its devices, and in float64."""
 
     @wraps(method)
-    def run(*args: Any, **options: Any) -> Any:
-        with jax.enable_x64(True):
-            return method(*args, **options)
+    def run(fit: Estimates, *args: Any, **options: Any) -> Any:
+        with fit._runtime.active():
+            return method(fit, *args, **options)
 
     return cast(Method, run)
 
@@ -44,6 +44,7 @@ class Estimates(ABC):
     """All that needs no data."""
 
     converged: bool
+    _runtime: Runtime
 
     @property
     @abstractmethod
@@ -154,7 +155,7 @@ class Estimates(ABC):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    @in_float64
+    @as_fitted
     def save(self, path: archive.PathLike) -> None:
         """Write the fit as JSON, for :func:`load`. The file holds no code, and none of the rows."""
         archive.write(path, self._snapshot()._content())
@@ -188,7 +189,7 @@ class Estimates(ABC):
         found = self._bootstrapped
         return self._uncertainty.at(self._figures(function), found.values[found.succeeded])[..., 0]
 
-    @in_float64
+    @as_fitted
     def _figures(self, function: Callable[[Any], Any]) -> Figures:
         parameters = self._uncertainty.parameters
         return traced(trace_quantity(function, parameters, self._labels), parameters.free)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -15,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 from jaxchoice.engine.optimizer import agreement
+from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import (
     DataError,
-    EstimationWarning,
     IdentificationError,
     SpecificationError,
     counted,
     listing,
+    warn,
 )
 from jaxchoice.inference.covariance import Covariance
 from jaxchoice.inference.dependence import Recipe, Scores
@@ -72,7 +72,7 @@ class Fit(Estimates):
     _replicates: Replicates | None
 
     def __init__(self, model: Any, solution: Solution, recipe: Recipe) -> None:
-        self.model, self._solution = model, solution
+        self.model, self._solution, self._runtime = model, solution, Runtime.current()
         self._sample = recipe.sample
         self._estimates = solution.estimates
         self.nobs: int = self._sample.nobs
@@ -115,6 +115,7 @@ class Fit(Estimates):
         replicate_weights: Sequence[Hashable] | None = None,
         scale: float | None = None,
         progress: bool | None = None,
+        checkpoint: Any = None,
     ) -> Self:
         """The same fit, with its uncertainty taken from replicates (by default 999).
 
@@ -134,10 +135,12 @@ class Fit(Estimates):
             After a HAC fit, the periods in a block. By default ``lags + 1``.
         replicate_weights, scale
             A survey's own columns of replicate weights, and the factor of its variance formula.
+        checkpoint
+            A file that keeps finished replicates, so that the same call can go on after a kill.
         """
         other = copy.copy(self)
         other._replicates = None
-        with jax.enable_x64(True):
+        with self._runtime.active():
             other._replicates = bootstrap.run(
                 other,
                 replicates,
@@ -149,6 +152,7 @@ class Fit(Estimates):
                 replicate_weights,
                 scale,
                 progress,
+                checkpoint,
             )
         return other._announced(known=self.warnings)
 
@@ -159,6 +163,7 @@ class Fit(Estimates):
             *self._facts(),
             ("Covariance", self._describe_covariance()),
             ("Search", self._describe_search()),
+            ("Device", self._describe_device()),
         ]
         notes = [*self._sample.notes(), *self._notes()]
         if agreement(self._solution.reached) < len(self._solution.reached):
@@ -186,7 +191,9 @@ class Fit(Estimates):
         """From those to the move in the estimates."""
 
     @abstractmethod
-    def _refit(self, scheme: Resampling, count: int, studentized: bool) -> Iterator[Replicate]: ...
+    def _refit(
+        self, scheme: Resampling, numbers: range, studentized: bool
+    ) -> Iterator[Replicate]: ...
 
     @abstractmethod
     def _facts(self) -> list[tuple[str, str]]: ...
@@ -246,7 +253,7 @@ class Fit(Estimates):
         results = Results(
             self._uncertainty, report, self._labels, values, calls, self._correlated, self._plan
         )
-        return self._detached(results, self._basis)
+        return self._detached(results, self._basis, self._runtime)
 
     def _plan(self) -> dict[str, Any]:
         try:
@@ -271,6 +278,11 @@ class Fit(Estimates):
             return self._covariance.recipe.description
         count = counted(len(found.values), "replicate")
         return f"bootstrap, {count}, {found.description}; {found.interval} intervals"
+
+    def _describe_device(self) -> str:
+        pieces = self._sample.survey.table.pieces
+        shared = pieces is not None and pieces.shared
+        return self._runtime.describe() + f", in each of {jax.process_count()} processes" * shared
 
     def _describe_optima(self) -> str:
         values = [round(self._reported(v), 2) for v in sorted(self._solution.reached, reverse=True)]
@@ -297,14 +309,14 @@ class Fit(Estimates):
 
     def _with(self, recipe: Recipe) -> Self:
         other = copy.copy(self)
-        with jax.enable_x64(True):
+        with self._runtime.active():
             other._use(recipe)
-        return other._announced(known=self.warnings, depth=4)
+        return other._announced(known=self.warnings)
 
-    def _announced(self, known: Sequence[str] = (), depth: int = 3) -> Self:
+    def _announced(self, known: Sequence[str] = ()) -> Self:
         for message in self.warnings:
             if message not in known:
-                warnings.warn(message, EstimationWarning, stacklevel=depth)
+                warn(message)
         return self
 
 

@@ -137,12 +137,21 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         parts = []
         for members in _by_length(periods, np.minimum(ones, periods - ones)):
             width = periods[members].max()
-            narrow = ChoiceSets(sets.rows[:, :width], None, sets.chosen, sets.marks[:, :width])
+            narrow = ChoiceSets(
+                sets.rows[:, :width].copy(), None, sets.chosen, sets.marks[:, :width]
+            )
             program = linear_program(parameters.groups, False, narrow)
             utility = replace(design, program=program).utility(parameters.free)
             family = _family(periods[members], ones[members])
             likelihood = ClosedForm(utility, family)
-            parts.append(likelihood.on(narrow, design.all_columns, sample.total_weights, members))
+            parts.append(
+                likelihood.on(
+                    replace(design.survey, sets=narrow),
+                    design.all_columns,
+                    sample.total_weights,
+                    members,
+                )
+            )
         return Problem.of_parts(self._family(design), sample, design, parameters, parts)
 
     def _notes(self, problem: Problem, theta: np.ndarray) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -17,10 +16,10 @@ from jaxchoice.effects import scenario as markets
 from jaxchoice.effects.population import MAX_GROUPS, Population
 from jaxchoice.effects.tastes import spread_of
 from jaxchoice.effects.willingness import Willingness
-from jaxchoice.errors import EstimationWarning, SpecificationError, quote, require_option
+from jaxchoice.errors import SpecificationError, quote, require_option, warn
 from jaxchoice.inference.figures import Figures, joined
 from jaxchoice.inference.intervals import require_level
-from jaxchoice.models.estimates import Estimates, in_float64
+from jaxchoice.models.estimates import Estimates, as_fitted
 from jaxchoice.models.populations import Populations
 
 Like = Mapping[Any, Hashable] | None
@@ -45,21 +44,23 @@ class Forecasts(Estimates):
     model: Any
     _populations: Populations
 
-    @in_float64
+    @as_fitted
     def predict(self, data: Any = None, *, like: Like = None) -> pd.DataFrame:
         """Probabilities with a row per situation or row, and a column per alternative or outcome.
 
         Without ``data``, they are for the data of the fit. A mixed logit averages them over the
         population's tastes.
         """
-        return self.model._predict(*self._populations.basis(data), data, like)
+        own = self._populations
+        return self.model._predict(own.problem, own.theta, *own.given(data, like))
 
-    @in_float64
+    @as_fitted
     def simulate(self, data: Any = None, *, seed: int = 0, like: Like = None) -> Any:
         """The data of the fit, or new data, with outcomes drawn at the estimates."""
-        return self.model._simulate(*self._populations.basis(data), data, seed, like)
+        own = self._populations
+        return self.model._simulate(own.problem, own.theta, *own.given(data, like), seed)
 
-    @in_float64
+    @as_fitted
     def shares(
         self,
         data: Any = None,
@@ -74,7 +75,7 @@ class Forecasts(Estimates):
         population = self._populations.of(data, weights, like)
         return self._averaged(population, markets.shares, at, by, level)
 
-    @in_float64
+    @as_fitted
     def marginal_effects(
         self,
         variables: Hashable | Sequence[Hashable] | None = None,
@@ -104,7 +105,7 @@ class Forecasts(Estimates):
             population, lambda view: marginal.marginal_effects(view, own, discrete), at, by, level
         )
 
-    @in_float64
+    @as_fitted
     def elasticities(
         self,
         variable: Hashable,
@@ -122,6 +123,7 @@ class Forecasts(Estimates):
         ``at="average"`` they are the mean of the situations' own, and ``at="each"`` gives those,
         with a row per situation as :meth:`predict` does.
         """
+        at = at if isinstance(at, str) else _as_dict(at)
         if isinstance(at, str):
             require_option("at", at, ("observed", "means", "average", "each"))
         if at == "each" and by is not None:
@@ -129,7 +131,7 @@ class Forecasts(Estimates):
         population = self._populations.of(data, False if at == "each" else weights, like).unpacked()
         own, averaged = population.fitted.variable(variable), at == "average"
         if at == "each":
-            return _announced(marginal.each_elasticity(population, own), population.doubts, 4)
+            return _announced(marginal.each_elasticity(population, own), population.doubts)
         return self._averaged(
             population,
             lambda view: marginal.elasticities(view, own, averaged),
@@ -138,7 +140,7 @@ class Forecasts(Estimates):
             level,
         )
 
-    @in_float64
+    @as_fitted
     def diversion(
         self,
         variable: Hashable,
@@ -155,7 +157,7 @@ class Forecasts(Estimates):
         own = population.fitted.variable(variable)
         return self._averaged(population, lambda view: marginal.diversion(view, own), at, by, level)
 
-    @in_float64
+    @as_fitted
     def wtp(
         self,
         variable: Hashable,
@@ -182,7 +184,7 @@ class Forecasts(Estimates):
         shares = np.atleast_1d(quantiles).tolist()
         if not shares or not all(isinstance(q, float) and 0 < q < 1 for q in shares):
             raise SpecificationError(f"quantiles must lie between 0 and 1, not {quantiles!r}.")
-        rowless = data is None and by is None
+        rowless, at = data is None and by is None, at if isinstance(at, str) else _as_dict(at)
         population = self._populations.of(data, weights, like, of_utility=True, rowless=rowless)
         population = population.unpacked() if at == "means" else population
         pair = population.fitted.variable(variable), population.fitted.variable(cost)
@@ -190,12 +192,12 @@ class Forecasts(Estimates):
         def figures(view: Population) -> Figures:
             found = Willingness(view, *pair, alternative)
             if rowless and not found.constant:
-                self._populations.basis(None)
+                self._populations.require_rows()
             return found.figures(float(scale), shares)
 
         return self._averaged(population, figures, at, by, level)
 
-    @in_float64
+    @as_fitted
     def scenario(
         self,
         new: Any,
@@ -222,9 +224,9 @@ class Forecasts(Estimates):
                 raise SpecificationError(f"by= needs the same groups of {quote(by)} on both sides.")
             views = [((label,), first[label], group) for label, group in groups.items()]
         parts = [(key, markets.scenario(old, new, own, welfare)) for key, old, new in views]
-        return self._table(joined(parts, [by] * (by is not None)), level, [before, after], 5)
+        return self._table(joined(parts, [by] * (by is not None)), level, [before, after])
 
-    @in_float64
+    @as_fitted
     def calibrate(
         self,
         shares: Mapping[Any, float] | pd.Series,
@@ -236,11 +238,16 @@ class Forecasts(Estimates):
     ) -> Any:
         """A copy of the fit whose constants make it predict known market shares.
 
-        ``constants`` names the parameters to move, where they are not plain to see.
+        Any ``data`` becomes its default. ``constants`` names the parameters to move, if need be.
         """
         if not self.converged:
             raise SpecificationError("This fit failed, so there is nothing to calibrate.")
         population = self._populations.of(data, weights, like)
+        if (population.survey.kin != np.arange(len(population.survey.kin))).any():
+            raise SpecificationError(
+                "A new alternative has its model's constant, and none of its own to move. "
+                "Calibrate on today's market, and then add it."
+            )
         target = calibration.read_shares(shares, population.survey)
         moves = self._populations.constants(constants)
         known = calibration.calibrate(population, target, moves, self._uncertainty)
@@ -252,22 +259,24 @@ class Forecasts(Estimates):
             f"The constants are calibrated to the shares {listed}, which are taken as known. The "
             "figures of fit are those of the estimation."
         )
-        return self._snapshot()._moved(known, note)
+        return self._snapshot()._moved(known, note, None if data is None else (data, weights, like))
 
-    @in_float64
-    def _grid(self, variable: Hashable, alternative: Hashable | None, data: Any) -> list[Any]:
+    @as_fitted
+    def _grid(
+        self, variable: Hashable, alternative: Hashable | None, data: Any, like: Like
+    ) -> list[Any]:
         """For a plot, values that span a variable."""
-        population = self._populations.of(data, False, None)
+        population = self._populations.of(data, False, like)
         return population.span(population.fitted.variable(variable), alternative)
 
-    @in_float64
+    @as_fitted
     def _spread_of(self, name: str, data: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """For a plot, draws of a coefficient, or its value and share in each class."""
-        rowless = data is None and not self.model._traits(self._populations.basis(True)[0].design)
+        rowless = data is None and not self.model._traits(self._populations.problem.design)
         population = self._populations.of(data, None, None, of_utility=True, rowless=rowless)
         return spread_of(population, name)
 
-    @in_float64
+    @as_fitted
     def _against_observed(self, data: Any) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
         """For a plot: probabilities, whether each outcome happened, and the situations' weights."""
         return self._populations.against_observed(data)
@@ -281,9 +290,9 @@ class Forecasts(Estimates):
         level: float,
     ) -> pd.DataFrame:
         require_level(level)
-        if not isinstance(at, Mapping):
+        if isinstance(at, str):
             require_option("at", at, ("observed", "means"))
-        given = dict(at) if isinstance(at, Mapping) else {}
+        given, means = ({}, at == "means") if isinstance(at, str) else (_as_dict(at), False)
         changes = [
             (name, *pair)
             for name, value in given.items()
@@ -296,20 +305,18 @@ class Forecasts(Estimates):
         }
         if not 0 < np.prod([len(values) for values in grids.values()]) <= MAX_GROUPS:
             raise SpecificationError(f"at= must give from 1 to {MAX_GROUPS:,} sets of values.")
-        population = population.unpacked() if at == "means" else population
+        population = population.unpacked() if means else population
         parts, views = [], []
         for values in product(*grids.values()):
             picked = iter(values)
             own = [(*which, next(picked) if np.ndim(v) == 1 else v) for *which, v in changes]
             moved = population.at(own) if own else population
             for label, group in [(None, moved)] if by is None else moved.groups(by):
-                views.append(group.at_means() if at == "means" else group)
+                views.append(group.at_means() if means else group)
                 parts.append(((*values, *[label] * (by is not None)), figures_of(views[-1])))
-        return self._table(joined(parts, [*grids, *[by] * (by is not None)]), level, views, 6)
+        return self._table(joined(parts, [*grids, *[by] * (by is not None)]), level, views)
 
-    def _table(
-        self, figures: Figures, level: float, views: Sequence[Population], depth: int
-    ) -> pd.DataFrame:
+    def _table(self, figures: Figures, level: float, views: Sequence[Population]) -> pd.DataFrame:
         known, doubts = self._uncertainty, [doubt for view in views for doubt in view.doubts]
         if self.converged:  # a parameter on its bound is held there, as it is for the others
             known = replace(known, reliable=np.ones_like(known.reliable))
@@ -323,10 +330,18 @@ class Forecasts(Estimates):
                     view.refuse_undefined()
             return found
 
-        return _announced(known.table(figures._replace(evaluate=evaluate), level), doubts, depth)
+        return _announced(known.table(figures._replace(evaluate=evaluate), level), doubts)
 
 
-def _announced(table: pd.DataFrame, doubts: Sequence[str], depth: int) -> pd.DataFrame:
+def _as_dict(at: Any) -> dict[Any, Any]:
+    if not isinstance(at, Mapping | pd.Series) or any(value is None for _, value in at.items()):
+        raise SpecificationError(
+            "at must be 'observed', 'means', or values by column: {'age': 40}."
+        )
+    return dict(at.items())
+
+
+def _announced(table: pd.DataFrame, doubts: Sequence[str]) -> pd.DataFrame:
     for message in dict.fromkeys(doubts):
-        warnings.warn(message, EstimationWarning, stacklevel=depth)
+        warn(message)
     return table

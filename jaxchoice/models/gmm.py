@@ -168,7 +168,7 @@ class GMM(MomentModel[GMMFit]):
         parameters = parameters.override(dict(zip(own.names, found.point.x, strict=True)))
         if len(problem.objective.parts) > 1:  # moments are summed over chunks of one shape
             problem = Problem.closed_form(problem.family, sample, design, problem.parameters)
-        ((likelihood, _, blocks),), free = problem.objective.parts, tuple(own.free.tolist())
+        ((likelihood, blocks),), free = problem.objective.parts, tuple(own.free.tolist())
         program = traced.program if traced else None
         moments = ScoreMoments(likelihood, size, free, program, len(design.columns), discrete)
         kernels = MomentKernels(moments, tuple(parameters.free.tolist()))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -64,7 +63,7 @@ class GMMFit(Fit):
     def moments(self) -> pd.Series:
         """The mean of each moment at the estimates."""
         conditions = self._conditions
-        with jax.enable_x64(True):
+        with self._runtime.active():
             total = conditions.basis @ conditions.total(self._estimates)
         return pd.Series(total / self._sample.total_weights.sum(), conditions.names, name="mean")
 
@@ -93,7 +92,7 @@ class GMMFit(Fit):
         if not spare and not on_bound:
             return HypothesisTest(name, 0.0, 0, "the model is exactly identified")
         doubt = "an estimate is on its bound" if on_bound else None
-        with jax.enable_x64(True):
+        with self._runtime.active():
             if self._first_step == "2SLS" and self._method not in EFFICIENT:
                 statistic = least_criterion(conditions, self._efficient_root(), x, self._optimizer)
                 return HypothesisTest(name, statistic, spare, doubt)
@@ -115,7 +114,7 @@ class GMMFit(Fit):
         title = f"Difference in J for {', '.join(suspects)}"
         if not self.converged:
             return HypothesisTest(title, np.nan, len(suspects), FAILED)
-        with jax.enable_x64(True):
+        with self._runtime.active():
             root, x = self._efficient_root(), self._estimates
             return difference_in_j(title, self._conditions, root, x, suspects, self._optimizer)
 
@@ -146,7 +145,7 @@ class GMMFit(Fit):
     def _influence(self) -> np.ndarray:
         return -self._solution.diagnosis.bread
 
-    def _refit(self, scheme: Resampling, count: int, studentized: bool) -> Iterator[Replicate]:
+    def _refit(self, scheme: Resampling, numbers: range, studentized: bool) -> Iterator[Replicate]:
         conditions, x = self._conditions, self._estimates
         named = np.linalg.solve(conditions.basis.T, self._found.first_root.T).T
 
@@ -154,7 +153,7 @@ class GMMFit(Fit):
             return replica.unit_root(x) if self._first_step == "2SLS" else named @ replica.basis
 
         options = self._method, self._centered, self._weighting
-        return refit_each(conditions, x, first_root, *options, scheme, count, studentized)
+        return refit_each(conditions, x, first_root, *options, scheme, numbers, studentized)
 
     def _facts(self) -> list[tuple[str, str]]:
         count, spare = len(self._conditions.names), self._conditions.spare

@@ -142,7 +142,7 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
         )
         traits = np.insert(sample.traits(self._traits(design)), 0, 1.0, axis=1)
         objective = Objective(
-            (Part(likelihood, *person_blocks(sample, design, length, cells)),),
+            (Part(likelihood, person_blocks(sample, design, length, cells)),),
             parameters,
             Members(traits),
         )

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.survey import Survey
-from jaxchoice.errors import EstimationWarning, SpecificationError, listing
+from jaxchoice.errors import SpecificationError, listing, warn
 from jaxchoice.inference import covariance, dependence
 from jaxchoice.inference.hypothesis import HypothesisTest
 from jaxchoice.inference.intervals import critical_value
@@ -95,7 +93,7 @@ class LikelihoodFit(Fit):
             if found.reliable[i]:
                 root = critical * table.se[name] / math.sqrt(found.bread[i, i])
                 path = found.bread[i] * root / math.sqrt(found.bread[i, i])
-                with jax.enable_x64(True):
+                with self._runtime.active():
                     limits = [
                         profile_limit(self._problem.objective, found.point, i, s * path, root)
                         for s in (-1, 1)
@@ -107,18 +105,18 @@ class LikelihoodFit(Fit):
         self, data: Any, *, weights: Hashable | None = None, frequency: Hashable | None = None
     ) -> pd.Series:
         """``nobs``, ``loglik`` and ``mean_loglik`` on other data, and any ``hit_rate``."""
-        with jax.enable_x64(True):
+        with self._runtime.active():
             options = {"weights": weights, "frequency": frequency}
             return validation.held_out(self.model, self._problem, self._theta, data, options)
 
     def cross_validate(self, folds: int = 5, *, seed: int = 0) -> pd.DataFrame:
         """:meth:`score` on each fold, after a fit to the others. Persons stay whole."""
-        with jax.enable_x64(True):
+        with self._runtime.active():
             table = validation.cross_validate(self, folds, seed)
         if "failure" in table:
             failed = listing(table.failure.dropna().index)
             message = f"The fit failed without fold {failed}, whose figures are NaN."
-            warnings.warn(message, EstimationWarning, stacklevel=2)
+            warn(message)
         return table
 
     def residuals(self) -> pd.Series:
@@ -143,12 +141,12 @@ class LikelihoodFit(Fit):
     def _influence(self) -> np.ndarray:
         return self._solution.diagnosis.bread
 
-    def _refit(self, scheme: Resampling, count: int, studentized: bool) -> Iterator[Replicate]:
+    def _refit(self, scheme: Resampling, numbers: range, studentized: bool) -> Iterator[Replicate]:
         if studentized and self._stages:
             raise SpecificationError(
                 "With a control function, choose another interval than 'studentized'."
             )
-        return refit_each(self, scheme, scheme.multipliers, count, studentized)
+        return refit_each(self, scheme, scheme.multipliers, numbers, studentized)
 
     def _compute(self, recipe: dependence.Recipe) -> covariance.Covariance:
         return covariance.of_likelihood(recipe, self._solution.diagnosis, self._scores())
@@ -231,7 +229,7 @@ class DiscreteFit(LikelihoodFit, Forecasts):
 
     def hausman_iia(self, drop: Hashable | Sequence[Hashable]) -> HypothesisTest:
         """Test that a logit's estimates stay the same without some alternatives."""
-        with jax.enable_x64(True):
+        with self._runtime.active():
             return hausman_iia(self, drop)
 
     def _yardstick(self) -> tuple[str, np.ndarray] | None:

@@ -10,11 +10,14 @@ from typing import Any, Generic, Self, TypeVar
 import jax
 import numpy as np
 
+from jaxchoice.data.rows import within
 from jaxchoice.data.sample import Sample, forecast_sample, select_sample
 from jaxchoice.data.survey import Survey
+from jaxchoice.engine.checkpoint import recording
 from jaxchoice.engine.convergence import Search, last_step
 from jaxchoice.engine.objective import Objective
 from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import SpecificationError
 from jaxchoice.families.base import Family
 from jaxchoice.inference import dependence
@@ -73,6 +76,11 @@ class LikelihoodModel(Remembered, ABC, Generic[Result]):
         max_iterations: int | None = None,
         starts: int | None = None,
         progress: bool | None = None,
+        batch_size: int | None = None,
+        device: Any = None,
+        precision: str = "float64",
+        memory: float | str | None = None,
+        checkpoint: Any = None,
     ) -> Result:
         """Estimate by maximum likelihood.
 
@@ -97,9 +105,21 @@ class LikelihoodModel(Remembered, ABC, Generic[Result]):
             for latent classes and in willingness-to-pay space.
         progress
             Whether to show a bar. By default, long fits do in a terminal or notebook.
+        batch_size
+            With an optax optimiser, the cases in each step. ``max_iterations`` then counts epochs.
+        device
+            ``"cpu"``, ``"gpu"``, or one or a list of JAX's devices. By default, any GPUs.
+        precision
+            ``"mixed"`` takes the early steps in float32, for cards that are slow in float64.
+        memory
+            A budget such as ``"4GB"``. Data beyond it is read or copied again for each pass.
+        checkpoint
+            A file that keeps finished work, so that the same call can go on after a kill.
         """
-        options = Optimizer.choose(optimizer, max_iterations, starts, self._starts)
-        with jax.enable_x64(True):
+        options = Optimizer.choose(optimizer, max_iterations, starts, self._starts, batch_size)
+        runtime = Runtime.choose(device, memory, precision)
+        with runtime.active(), recording(checkpoint):
+            data = within(data, runtime.memory)
             problem = self._prepare(
                 data, weights, frequency, missing, cluster, start, centring=True
             )

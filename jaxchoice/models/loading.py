@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import pandas as pd
 
+from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.inference.uncertainty import Uncertainty
 from jaxchoice.models.blueprint import IncompleteError, rebuilt
@@ -56,7 +57,7 @@ def load(
                 )
             return basis
 
-        fit = _KINDS[content["kind"]](results, require)
+        fit = _KINDS[content["kind"]](results, require, Runtime.current())
         str(fit.summary())  # a file whose parts do not fit together fails here, and not later
         reason = plan.get("reason", "")
         refusal = None

@@ -10,7 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchoice.data.rows import within
+from jaxchoice.engine.checkpoint import recording
 from jaxchoice.engine.optimizer import Optimizer
+from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import IdentificationError, SpecificationError, counted, require_option
 from jaxchoice.inference.dependence import choose_for_moments
 from jaxchoice.models.gmm_fit import GMMFit
@@ -63,6 +66,9 @@ class MomentModel(ABC, Generic[Result]):
         max_iterations: int | None = None,
         starts: int | None = None,
         progress: bool | None = None,
+        device: Any = None,
+        memory: float | str | None = None,
+        checkpoint: Any = None,
     ) -> Result:
         """Estimate. The covariance that is chosen also gives the efficient weight matrix.
 
@@ -78,12 +84,15 @@ class MomentModel(ABC, Generic[Result]):
             order), and ``"bartlett"``, ``"parzen"`` or ``"quadratic-spectral"``.
         weights, frequency, missing, start, optimizer, max_iterations, starts, progress
             As for a likelihood. ``max_iterations`` limits each step.
+        device, memory, checkpoint
+            Likewise.
         """
         options = Optimizer.choose(optimizer, max_iterations, starts)
         columns = [name for name in (cluster, time) if name is not None]
         sampling = {"weights": weights, "frequency": frequency, "missing": missing}
-        with jax.enable_x64(True):
-            setup = self._prepare(data, columns, sampling, start, options)
+        runtime = Runtime.choose(device, memory)
+        with runtime.active(), recording(checkpoint):
+            setup = self._prepare(within(data, runtime.memory), columns, sampling, start, options)
             conditions = setup.conditions
             recipe = choose_for_moments(conditions.sample, cov, cluster, lags, time, kernel)
             identity = setup.root is None and self.weight_matrix is None

@@ -149,7 +149,7 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
         )
         utility = design.utility(parameters.free)
         likelihood = SimulatedForm(utility, family, parameters.free_after(utility.size), self.draws)
-        part = likelihood.on(design.survey.sets, design.all_columns, sample.total_weights)
+        part = likelihood.on(design.survey, design.all_columns, sample.total_weights)
         return replace(
             Problem.of_parts(family, sample, design, parameters, [part], tables), draws=self.draws
         )

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -52,7 +51,7 @@ class OrderedFit(DiscreteFit):
             parameters = replace(
                 design.parameters, entries=(*problem.parameters.entries[:size], cut)
             )
-            with jax.enable_x64(True):
+            with self._runtime.active():
                 binary = Problem.closed_form(
                     problem.family, problem.sample, replace(design, survey=survey), parameters
                 )
@@ -65,7 +64,7 @@ class OrderedFit(DiscreteFit):
                     "likely from separation. Merge that level with its neighbour."
                 )
             splits.append(Split(binary.objective, search.point.x, found.bread))
-        with jax.enable_x64(True):
+        with self._runtime.active():
             return brant_test(splits, design, self.model._link, self._covariance.recipe)
 
 

@@ -12,8 +12,8 @@ import pandas as pd
 from jaxchoice.data.columns import positions
 from jaxchoice.effects.predict import probabilities
 from jaxchoice.engine.optimizer import Optimizer
-from jaxchoice.engine.reducer import Result as Block
 from jaxchoice.engine.reducer import sweep
+from jaxchoice.engine.schedules import Result as Block
 from jaxchoice.errors import DataError, listing
 from jaxchoice.families.logit import Logit
 from jaxchoice.inference.dependence import gather
@@ -62,7 +62,7 @@ class PersonalModel(ChoiceModel[Result]):
 
 def per_person(problem: Problem, kernel: str, theta: np.ndarray) -> np.ndarray:
     """What one of the likelihood's kernels gives, (persons, lines)."""
-    ((likelihood, _, blocks),) = problem.objective.parts
+    ((likelihood, blocks),) = problem.objective.parts
     shared = theta, likelihood.trim(problem.objective.tables)
     results = sweep(getattr(likelihood, kernel), blocks, shared)
     return gather(map(Block.by_unit, results), len(problem.sample.ids)).T

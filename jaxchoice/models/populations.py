@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.choice_data import ChoiceData
+from jaxchoice.data.choice_data import ChoiceData, Edit
 from jaxchoice.data.panel import PanelSample
 from jaxchoice.data.sample import Sample, forecast_sample
 from jaxchoice.data.survey import Survey
 from jaxchoice.effects.population import Fitted, Population
-from jaxchoice.effects.scenario import same_situations
+from jaxchoice.effects.scenario import differences, same_situations
 from jaxchoice.errors import DataError, SpecificationError, listing, quote
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.utility import Design
@@ -30,11 +30,18 @@ class Populations:
     weight_columns: tuple[Hashable, ...]
     has_rows: bool = True  # a loaded fit's problem is on a few made-up ones
     known: dict[Hashable, Variable] = field(default_factory=dict)
+    market: tuple[Any, Any, Any] | None = None  # the data, weights and like of a calibration
 
-    def basis(self, data: Any) -> tuple[Problem, np.ndarray]:
-        if data is None and not self.has_rows:
+    def require_rows(self) -> None:
+        if not self.has_rows and self.market is None:
             raise DataError("A saved fit holds none of its rows. Pass the data to use as data=.")
-        return self.problem, self.theta
+
+    def given(self, data: Any, like: Any) -> tuple[Any, Any]:
+        """The data that a call means, with None for that of the fit, and what it borrows."""
+        if data is not None:
+            return data, like
+        self.require_rows()
+        return (None, like) if self.market is None else (self.market[0], like or self.market[2])
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -64,39 +71,71 @@ class Populations:
         """Some figures are of the utility alone, and a few of those need no rows."""
         if not of_utility:
             self._require_probabilities()
-        if not rowless:
-            self.basis(data)
+        if data is None and self.market is not None and weights is None:
+            weights = self.market[1]
+        if self.market is not None or not rowless:
+            data, like = self.given(data, like)
         return self._population(self._survey(data, like), weights)
 
     def pair(self, baseline: Any, new: Any, weights: Any, like: Any) -> tuple[Population, ...]:
-        """Before and after. The default baseline is the data of the fit, if it has the same
-        situations as the new data, and otherwise the data that the new was edited from."""
+        """Before and after. Situations that the fit dropped are left out of both."""
         if new is None:
             raise DataError("A scenario needs new data, such as data.change('cost', multiply=1.1).")
-        survey, own = self._survey(new, like), self.problem.sample
-        history = new._history if isinstance(new, ChoiceData) else ()
-        left_out = own.dropped + own.weightless
-        if self.has_rows and baseline is None and len(survey) == len(own.survey) + left_out:
-            kept = (
-                survey.take(survey.situations.isin(own.survey.situations)) if left_out else survey
-            )
-            if same_situations(kept, own.survey):
-                survey, history = kept, ()
-        done = own.survey.edits
-        if baseline is None and history:
-            shared = tuple(edit.text for edit in history[: len(done)]) == done
-            baseline = history[len(done) if shared and len(history) > len(done) else 0].before
-        if baseline is None and not self.has_rows:
-            raise DataError("A saved fit holds none of its rows. Pass the old data as baseline=.")
-        before, after = self.of(baseline, weights, None), self._population(survey, weights)
+        weights = self.market[1] if weights is None and self.market else weights
+        survey, edits = self._survey(new, like), self._edits(new)
+        explicit, baseline = (
+            baseline is not None,
+            self._origin(new, edits) if baseline is None else baseline,
+        )
+        if baseline is None:
+            before = self.of(None, weights, None)
+        else:
+            labels = baseline.alternatives or () if isinstance(baseline, ChoiceData) else ()
+            own_like = {k: v for k, v in like.items() if k in labels} if like else None
+            before = self._population(self._as_fitted(self._survey(baseline, own_like)), weights)
+        after, own = self._population(self._as_fitted(survey), weights), self.problem.design.survey
         used = {*self.fitted.names, *self.weight_columns, weights, None}
-        edits = new._history[len(done) :] if isinstance(new, ChoiceData) else ()
         if unused := [edit.column for edit in edits if edit.column not in used]:
             after.doubts.append(
                 f"The scenario changes {listing(unused)}, which the model does not read. It reads "
                 f"{listing(self.fitted.names)}."
             )
+        ambiguous = baseline is not None and not explicit and self.has_rows and self.market is None
+        if (
+            ambiguous
+            and same_situations(before.survey, own)
+            and differences(before.survey, own, self.fitted.names)
+        ):
+            after.doubts.append(
+                "The edited data has the fit's situations, but had other values already. The "
+                "changes are from it before the edits. For another start, pass baseline=."
+            )
         return before, after
+
+    def _edits(self, new: Any) -> tuple[Edit, ...]:
+        """Those that the data of the fit had not had."""
+        history = new._history if isinstance(new, ChoiceData) else ()
+        done = self.problem.design.survey.edits
+        return (
+            history[len(done) :] if tuple(e.text for e in history[: len(done)]) == done else history
+        )
+
+    def _origin(self, new: Any, edits: tuple[Edit, ...]) -> Any:
+        """The data before its edits. None stands for the data of the fit."""
+        own = self.problem.design.survey
+        if edits and len(own.edits) + len(edits) == len(new._history):
+            before = edits[0].before
+            return None if before._survey.table is own.table and self.market is None else before
+        if not self.has_rows and self.market is None:
+            raise DataError("A saved fit holds none of its rows. Pass the old data as baseline=.")
+        return None
+
+    def _as_fitted(self, survey: Survey) -> Survey:
+        own = self.problem.sample
+        if not 0 < len(survey) - len(own.survey) == own.dropped + own.weightless:
+            return survey
+        kept = survey.take(survey.situations.isin(own.survey.situations))
+        return kept if same_situations(kept, own.survey) else survey
 
     def constants(self, names: str | Sequence[str] | None) -> np.ndarray:
         """A column for each constant, with 1 for the estimated parameters that it is."""
@@ -116,7 +155,7 @@ class Populations:
 
     def against_observed(self, data: Any) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
         self._require_probabilities()
-        problem, theta = self.basis(data)
+        problem, theta, data = self.problem, self.theta, self.given(data, None)[0]
         if data is not None:
             problem = self.model._held_out(problem, theta, data, {})
             theta = problem.parameters.values

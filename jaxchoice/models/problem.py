@@ -43,7 +43,7 @@ class Problem:
     ) -> Problem:
         utility = design.utility(parameters.free)
         likelihood = ClosedForm(utility, family, parameters.free_after(utility.size))
-        part = likelihood.on(design.survey.sets, design.all_columns, sample.total_weights)
+        part = likelihood.on(design.survey, design.all_columns, sample.total_weights)
         return cls.of_parts(family, sample, design, parameters, [part])
 
     @classmethod

@@ -24,7 +24,7 @@ def refit_each(
     fit: Any,
     scheme: Resampling,
     multipliers_of: Callable[[int], np.ndarray],
-    count: int,
+    numbers: range,
     studentized: bool = False,
 ) -> Iterator[Replicate]:
     """Most converge together in batches. Any doubtful one gets its own search and diagnosis."""
@@ -44,8 +44,10 @@ def refit_each(
         _FAR * np.sqrt(np.maximum(np.diag(found.bread), np.diag(fit._covariance.matrix))),
     )
 
-    for start in range(0, count, size := group_size(len(weights))):
-        multipliers = np.array([multipliers_of(i) for i in range(start, min(start + size, count))])
+    # Simulated replicates run one at a time, so small groups cost nothing, and report sooner.
+    size = min(group_size(len(weights)), 8 if problem.draws else len(numbers) or 1)
+    for start in range(0, len(numbers), size):
+        multipliers = np.array(list(map(multipliers_of, numbers[start : start + size])))
         thetas = np.tile(parameters.expand(x), (len(multipliers), 1))
         thetas[:, parameters.free] += multipliers @ moves.T
         if (control := problem.design.control) is not None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxchoice.engine.convergence import Search
+from jaxchoice.engine.convergence import Search, local_model
+from jaxchoice.engine.minibatch import train
 from jaxchoice.engine.newton import newton
 from jaxchoice.engine.optimizer import SAME_OPTIMUM, Optimizer, best_of
 from jaxchoice.engine.secant import secant
@@ -17,6 +18,7 @@ from jaxchoice.inference.utility_checks import refuse_start
 from jaxchoice.models.problem import Problem
 
 _MANY = 32  # parameters, from which a Hessian costs several gradients
+_HUGE = 200  # and from which minibatches do without one at the start
 
 
 class Starts(NamedTuple):
@@ -32,6 +34,12 @@ def maximize(
     if optimizer.name == "bfgs" or _takes_secant_steps(problem):
         problem.objective.prepare_slope()
     run = partial(_search, problem, optimizer)
+    if optimizer.batch_size is not None:
+        parameters = problem.parameters
+        if starts is None and len(parameters.free) > _HUGE:
+            starts = Starts(parameters.values[parameters.free], np.full(len(parameters.free), 0.1))
+        starts = starts or default_starts(problem)
+        run = partial(_in_batches, problem, optimizer, starts.steps)
     return best_of(explore(problem, optimizer, starts or default_starts(problem), run))
 
 
@@ -103,17 +111,37 @@ def _natural_steps(problem: Problem) -> np.ndarray:
     return np.where(usable, 1 / np.sqrt(np.where(usable, variance, 1)), fallback)
 
 
+def _in_batches(
+    problem: Problem, optimizer: Optimizer, steps: np.ndarray, start: np.ndarray
+) -> Search:
+    """Minibatches end near an optimum, never at it. Newton finishes if there is one to find."""
+    objective, bounds = problem.objective, problem.parameters.bounds
+    scale = np.where(problem.linear & (len(start) <= _HUGE), 1 / steps, 1.0)
+    assert optimizer.batch_size is not None
+    x, epochs = train(
+        objective, optimizer.transformation, optimizer.batch_size, start, scale, optimizer.limit
+    )
+    point = objective(x)
+    if epochs == optimizer.limit:
+        return Search(point, epochs, f"the limit of {epochs:,} on epochs was reached")
+    if not (point.finite and local_model(point, bounds).definite):
+        return Search(point, epochs, "minibatches stopped gaining")
+    search = newton(objective, point, bounds, 20)
+    return search._replace(iterations=epochs + search.iterations)
+
+
 def _search(problem: Problem, optimizer: Optimizer, start: np.ndarray) -> Search:
     objective, bounds = problem.objective, problem.parameters.bounds
     stages = [(rough, bounds) for rough in problem.warm_ups]
     if (late := problem.late).any():
         held = np.where(late, start, bounds[0]), np.where(late, start, bounds[1])
         stages.insert(0, ((*problem.warm_ups, objective)[0], held))
+    stages += [(objective, bounds)] * objective.early().narrow
     x, iterations = start, 0
     for rough, limits in stages if optimizer.name == "newton" else ():
-        if (point := rough(x)).finite:
+        if (point := (rough := rough.early())(x)).finite:
             budget = min(40, (optimizer.limit - iterations) // 2)
-            search = newton(rough, point, limits, budget, goal=0.5)
+            search = newton(rough, point, limits, budget, goal=0.5 + rough.noise(point.value))
             iterations += search.iterations
             if rough.share < 1 and _is_astray(problem, search, x):
                 continue

@@ -6,7 +6,6 @@ import copy
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -40,7 +39,7 @@ class SimulatedFit(DiscreteFit):
         model.draws = self.draws
         start = fitted.parameters.holding(self._theta)
         start = replace(start, entries=tuple(entry._replace(given=True) for entry in start.entries))
-        with jax.enable_x64(True):
+        with self._runtime.active():
             problem = replace(model._problem(fitted.sample, fitted.design, start), turn=fitted.turn)
             refit = model._solve(
                 problem, self._covariance.recipe, Optimizer.choose("newton", None, 1)
@@ -70,7 +69,7 @@ class PersonalFit(DiscreteFit):
         """
         if not conditional:
             return super().predict(data, like=like)
-        with jax.enable_x64(True):
+        with self._runtime.active():
             return self.model._predict_conditionally(self._problem, self._theta, data, like)
 
     def individual(self) -> pd.DataFrame:
@@ -79,7 +78,7 @@ class PersonalFit(DiscreteFit):
         For a mixed logit, the posterior mean and ``sd[...]`` of each random coefficient. For
         latent classes, the posterior probability of each class.
         """
-        with jax.enable_x64(True):
+        with self._runtime.active():
             table = self.model._individual(self._problem, self._theta)
         return table.set_axis(self._sample.ids).rename_axis(self._sample.id_names)
 

@@ -8,16 +8,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
-from warnings import warn
 
 import numpy as np
 import pandas as pd
 
-from jaxchoice.errors import EstimationWarning, SpecificationError
+from jaxchoice.engine.runtime import Runtime
+from jaxchoice.errors import SpecificationError, warn
 from jaxchoice.inference.replicates import Replicates
 from jaxchoice.inference.uncertainty import Uncertainty
 from jaxchoice.models.correlations import correlations
-from jaxchoice.models.estimates import Estimates, in_float64
+from jaxchoice.models.estimates import Estimates, as_fitted
 from jaxchoice.models.forecasts import Forecasts
 from jaxchoice.models.populations import Populations
 from jaxchoice.models.validation import held_out
@@ -41,6 +41,7 @@ class Results:
     calls: dict[str, Any]  # what methods without arguments gave, such as j_test
     correlated: Sequence[str]
     plan: Callable[[], dict[str, Any]]  # to make the model again, or else the reason why not
+    market: Any = None  # what it was calibrated on, which is never saved
 
 
 class Snapshot(Estimates):
@@ -48,9 +49,9 @@ class Snapshot(Estimates):
 
     _kind = "estimates"
 
-    def __init__(self, results: Results, basis: Callable[[], Any]) -> None:
+    def __init__(self, results: Results, basis: Callable[[], Any], runtime: Runtime) -> None:
         """``basis`` gives the model and what it predicts from, or says what is missing."""
-        self._results, self._basis = results, basis
+        self._results, self._basis, self._runtime = results, basis, runtime
         self.converged = results.values["converged"]
 
     @property
@@ -99,11 +100,12 @@ class Snapshot(Estimates):
         results, plan = self._results, self._results.plan()
         if "reason" in plan and self._kind != "estimates":
             message = f"The saved fit will give its estimates, but no forecasts. {plan['reason']}"
-            warn(message, EstimationWarning, stacklevel=4)
+            warn(message)
         return {
             "kind": self._kind,
             "summary": {
-                k: getattr(results.report, k) for k in ("title", "facts", "notes", "warnings")
+                k: getattr(results.report, k)
+                for k in ("title", "facts", "notes", "warnings", "calibration")
             },
             "values": results.values,
             "calls": results.calls,
@@ -122,13 +124,13 @@ class Snapshot(Estimates):
             replace(results.known, replicates=replicates),
             replace(results.report, facts=facts),
         )
-        return type(self)(replace(results, known=known, report=report), self._basis)
+        return type(self)(replace(results, known=known, report=report), self._basis, self._runtime)
 
-    def _moved(self, known: Uncertainty, note: str) -> Self:
-        report = self._results.report
-        notes = [text for text in report.notes if text[:24] != note[:24]]
-        results = replace(self._results, known=known, report=replace(report, notes=[*notes, note]))
-        return type(self)(results, self._basis)
+    def _moved(self, known: Uncertainty, note: str, market: Any = None) -> Self:
+        old = self._results
+        report = replace(old.report, calibration=note)
+        results = replace(old, known=known, report=report, market=market or old.market)
+        return type(self)(results, self._basis, self._runtime)
 
 
 class DiscreteSnapshot(Snapshot, Forecasts):
@@ -136,20 +138,29 @@ class DiscreteSnapshot(Snapshot, Forecasts):
 
     _kind = "discrete"
 
-    @in_float64
+    def predict(
+        self, data: Any = None, *, like: Any = None, conditional: bool = False
+    ) -> pd.DataFrame:
+        """As for a fit. It cannot condition on past choices, which it does not hold."""
+        if conditional:
+            _refuse("A conditional prediction")
+        return super().predict(data, like=like)
+
+    @as_fitted
     def score(
         self, data: Any, *, weights: Hashable | None = None, frequency: Hashable | None = None
     ) -> pd.Series:
         """``nobs``, ``loglik``, ``mean_loglik`` and ``hit_rate`` on some data."""
         options = {"weights": weights, "frequency": frequency}
-        return held_out(self.model, *self._populations.basis(data), data, options)
+        own = self._populations
+        return held_out(self.model, own.problem, own.theta, data, options)
 
     @cached_property
     def _populations(self) -> Populations:  # type: ignore[override]
         populations: Populations = self._basis()[1]
         problem, x = populations.problem, self._uncertainty.estimates
         x = x if problem.turn is None else np.linalg.solve(problem.turn, x)
-        return replace(populations, theta=problem.parameters.expand(x))
+        return replace(populations, theta=problem.parameters.expand(x), market=self._results.market)
 
 
 class LinearSnapshot(Snapshot):

@@ -14,7 +14,7 @@ from jaxchoice.data.frame import Frame
 from jaxchoice.data.sets import ChoiceSets, RowSets, require_size
 from jaxchoice.data.survey import Survey
 from jaxchoice.spec.terms import Part
-from jaxchoice.spec.variables import Variable, varies
+from jaxchoice.spec.variables import Variable, is_attribute
 
 _SITUATIONS = 8
 
@@ -29,7 +29,7 @@ def describe_data(
         if name in survey.table.names:
             column = survey.table.column(name)
             labelled = isinstance(column, Labels)
-            attribute = varies(column.codes if isinstance(column, Labels) else column, sets)
+            attribute = is_attribute(name, survey)
             if labelled or any(name in part.categories for part in parts):
                 values = unify_case(as_labels(column[sets.live_rows]), name).levels.tolist()
             elif name in known and known[name].levels:
@@ -85,7 +85,8 @@ def made_up(described: Mapping[str, Any]) -> Survey:
 def _round_values(values: Any) -> list[float]:
     """A few quantiles, in as few digits as keep them inside the column's range."""
     values = np.asarray(values, float)
-    middles = np.nanquantile(values, np.linspace(0.1, 0.9, 7))
+    middles = np.nanquantile(values, np.linspace(0, 1, _SITUATIONS))
+    middles[[0, -1]] += (middles[[1, -2]] - middles[[0, -1]]) / 4  # the extremes are single rows
     for digits in range(2, 18):
         rounded = np.unique([float(f"{value:.{digits}g}") for value in middles])
         inside = rounded[(rounded >= np.nanmin(values)) & (rounded <= np.nanmax(values))]

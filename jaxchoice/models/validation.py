@@ -9,7 +9,8 @@ import pandas as pd
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.engine.objective import Objective
-from jaxchoice.engine.reducer import Result, sweep
+from jaxchoice.engine.reducer import sweep
+from jaxchoice.engine.schedules import Result
 from jaxchoice.errors import SpecificationError, counted, require_count
 from jaxchoice.inference.dependence import gather
 from jaxchoice.inference.resampling import Resampling
@@ -21,13 +22,10 @@ def contributions(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """Each unit's log-likelihood."""
     results = (
         result
-        for likelihood, _, blocks in objective.parts
+        for likelihood, blocks in objective.parts
         for result in sweep(likelihood.each, blocks, (theta, likelihood.trim(objective.tables)))
     )
-    return gather(
-        map(Result.by_unit, results),
-        sum(int(np.sum(part.layout.units >= 0)) for part in objective.parts),
-    )[0]
+    return gather(map(Result.by_unit, results), objective.units)[0]
 
 
 def score(
@@ -61,7 +59,7 @@ def cross_validate(fit: Any, folds: int, seed: int) -> pd.DataFrame:
     fold = (np.random.default_rng(seed).permutation(groups) % folds)[scheme.groups]
     lines: list[dict[str, Any]] = []
     for number, replicate in enumerate(
-        refit_each(fit, scheme, lambda k: (fold != k) * folds / (folds - 1), folds)
+        refit_each(fit, scheme, lambda k: (fold != k) * folds / (folds - 1), range(folds))
     ):
         if replicate.x is None:
             lines.append({"failure": replicate.cause})

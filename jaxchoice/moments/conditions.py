@@ -16,9 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxchoice.data.sample import Sample
+from jaxchoice.engine.blocks import Blocks
 from jaxchoice.engine.moments import MomentKernels, RowMoments
 from jaxchoice.engine.progress import Progress
-from jaxchoice.engine.reducer import Blocks, Result, prepare, sweep, total
+from jaxchoice.engine.reducer import prepare, sweep, total
+from jaxchoice.engine.schedules import Result
 from jaxchoice.errors import IdentificationError, SpecificationError, counted, listing
 from jaxchoice.inference.dependence import Recipe, Scores, gather
 from jaxchoice.spec.parameters import Parameters
@@ -139,8 +141,8 @@ class Conditions:
 
     def as_function(self) -> Callable[[Any], jax.Array]:
         """Each unit's moments, (moments, units), as a pure JAX function of the estimates."""
-        chunks, units = self.blocks.joined(), self.blocks.units.ravel()
-        places = np.argsort(units)[np.count_nonzero(units < 0) :]
+        chunks, units = self.blocks.joined()
+        places = np.argsort(units.ravel())[np.count_nonzero(units < 0) :]
 
         @jax.jit
         def rows(x: jax.Array, chunks: Any, places: jax.Array) -> jax.Array:

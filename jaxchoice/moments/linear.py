@@ -10,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from jaxchoice.data.sample import Sample
+from jaxchoice.engine.blocks import Blocks
 from jaxchoice.engine.moments import MomentKernels, linear_moments, row_blocks
-from jaxchoice.engine.reducer import Blocks, sweep, total
+from jaxchoice.engine.reducer import sweep, total
 from jaxchoice.errors import DataError, IdentificationError, counted, listing, quote
 from jaxchoice.moments.conditions import SINGULAR, Conditions
 from jaxchoice.spec.instruments import LinearDesign

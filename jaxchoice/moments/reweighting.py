@@ -26,7 +26,7 @@ def refit_each(
     centered: bool,
     weighting: Recipe,
     scheme: Resampling,
-    count: int,
+    numbers: range,
     studentized: bool,
 ) -> Iterator[Replicate]:
     """The moments are recentred, so that they hold at the estimates in the world that is resampled.
@@ -44,7 +44,7 @@ def refit_each(
         dict(zip(conditions.parameters.names, x, strict=True))
     )
     optimizer = Optimizer.choose("newton", 100, 1)
-    for number in range(count):
+    for number in numbers:
         recipe = scheme.replica(scheme.multipliers(number), weighting)
         try:
             replica = replace(conditions, parameters=parameters, offset=offset).reweighted(

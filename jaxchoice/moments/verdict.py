@@ -17,7 +17,7 @@ from jaxchoice.inference.diagnosis import (
 )
 from jaxchoice.moments.conditions import Conditions
 from jaxchoice.moments.criterion import Criterion, UpdatedCriterion
-from jaxchoice.spec.patterns import steps_with_parameters
+from jaxchoice.spec.patterns import jumps_with
 
 NEAR = CONVERGED**0.5  # in standard errors, as for a likelihood
 _FLAT = 1e-12  # as a singular value of the balanced Jacobian
@@ -130,7 +130,7 @@ def diagnose(
     conditions: Conditions, root: np.ndarray, x: np.ndarray, unfinished: str | None
 ) -> Diagnosis:
     parameters, shape = conditions.parameters, (len(x), len(conditions.names))
-    if conditions.program is not None and steps_with_parameters(conditions.program, 1):
+    if conditions.program is not None and jumps_with(conditions.program, range(1)):
         refuse_jumps(conditions, x)
     if unfinished:
         return Diagnosis.failure(unfinished, shape)

@@ -131,10 +131,11 @@ class Comparison:
             "Standard errors are in brackets." + " * p < 0.05, ** 0.01, *** 0.001." * self._stars
         ]
         likelihoods = [fit for fit in self._fits.values() if hasattr(fit, "loglik")]
-        if len({fit.nobs for fit in likelihoods}) > 1:
-            notes.append("The samples differ, so log-likelihoods, AIC and BIC cannot be compared.")
+        nulls = {f"{fit.loglik_equal_shares:.8g}" for fit in likelihoods if hasattr(fit, "rho2")}
+        if len({fit.nobs for fit in likelihoods}) > 1 or len(nulls) > 1:
+            notes.append("The samples or weights differ, so likelihoods cannot be compared.")
         for name, summary in self._summaries.items():
-            notes += [f"{name}: {note}" for note in summary.notes if "calibrated" in note]
+            notes += [f"{name}: {summary.calibration}"] * bool(summary.calibration)
             notes += [f"Warning for {name}: {warning}" for warning in summary.warnings]
         return notes
 

@@ -20,6 +20,7 @@ class Summary:
     notes: list[str]
     warnings: list[str]
     clusters: int | None
+    calibration: str = ""  # a note
 
     def __str__(self) -> str:
         remarks = [textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in self._remarks()]
@@ -37,7 +38,11 @@ class Summary:
         return "\n".join(["<div>", title, *self._tables("html", "html"), *remarks, "</div>"])
 
     def _remarks(self) -> list[str]:
-        return [*self.notes, *(f"Warning: {text}" for text in self.warnings)]
+        return [
+            *self.notes,
+            *filter(None, [self.calibration]),
+            *(f"Warning: {text}" for text in self.warnings),
+        ]
 
     def _tables(self, facts_format: str, estimates_format: str) -> list[str]:
         from tabulate import tabulate

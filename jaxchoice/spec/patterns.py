@@ -1,6 +1,6 @@
 """Patterns in a traced function that are signs of a mistake."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from jax.extend.core import JaxprEqn, Literal
@@ -30,12 +30,9 @@ def stacks(program: Program, count: int) -> bool:
     return any(len(equation.invars) == count for equation in joins)
 
 
-def steps_with_parameters(program: Program, parameters: int) -> bool:
-    """Whether it compares or rounds something that its first inputs move, and so may jump."""
-    return any(
-        e.primitive.name in _STEPS and any(inputs)
-        for e, inputs in _from(program, range(parameters))
-    )
+def jumps_with(program: Program, inputs: Collection[int]) -> bool:
+    """Whether it compares or rounds something that these inputs move, and so may jump."""
+    return any(e.primitive.name in _STEPS and any(moved) for e, moved in _from(program, inputs))
 
 
 def indexes_by_data(program: Program, columns: range) -> bool:
@@ -88,6 +85,6 @@ def _origins(program: Program) -> Callable[[Any], Any]:
     return origin
 
 
-def _from(program: Program, inputs: range) -> Iterator[tuple[JaxprEqn, list[int]]]:
+def _from(program: Program, inputs: Collection[int]) -> Iterator[tuple[JaxprEqn, list[int]]]:
     jaxpr = body(program.jaxpr)
     return flow(jaxpr, [int(i in inputs) for i in range(len(jaxpr.invars))])

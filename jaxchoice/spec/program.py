@@ -44,6 +44,11 @@ class Program:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._fingerprint == other._fingerprint
 
+    @property
+    def widest(self) -> int:
+        """The size of the largest array that it computes."""
+        return max((v.aval.size for e in _equations(self.jaxpr) for v in e.outvars), default=1)  # type: ignore[attr-defined]
+
     def doubts(self) -> list[str]:
         literals = [v.val for e in _equations(self.jaxpr) for v in e.invars if type(v) is Literal]
         arrays = map(np.asarray, [*self.jaxpr.consts, *literals])

@@ -26,6 +26,7 @@ from jaxchoice.data.frame import Table, describe_rows
 from jaxchoice.data.sets import MAX_CELLS
 from jaxchoice.errors import DataError, SpecificationError, listing, quote
 from jaxchoice.spec.formula_text import columns_named, first_line, plain_name
+from jaxchoice.spec.lazy_terms import by_piece
 
 _PROBE_ROWS = 64
 MAX_LEVELS = 5000
@@ -59,6 +60,16 @@ class Part:
 
     def evaluate(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
         """Named columns, valid at ``rows``, and this part with what it learned."""
+        if table.pieces is not None and self.computed(table):
+            return by_piece(self, table, rows)
+        return self.evaluate_now(table, rows)
+
+    def computed(self, table: Table) -> list[Any]:
+        """The terms that are more than a numeric column."""
+        direct = self.encoding.direct if self.encoding else self._direct_terms(table)
+        return [_as_term(term) for i, term in enumerate(self.terms) if i not in direct]
+
+    def evaluate_now(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
         encoding = self.encoding or Encoding(self._direct_terms(table))
         by_term = {
             i: {name: as_numbers(table.column(name), name)} for i, name in encoding.direct.items()
@@ -80,7 +91,7 @@ class Part:
             seen = frame.iloc[probe], matrix.iloc[probe].to_numpy(float)
             if encoding.probe is None:
                 levels = {name: _categories(dtype) for name, dtype in frame.dtypes.items()}
-                reads = {i: self._reads(table, [term]) for i, term in others.items()}
+                reads = {i: self.reads(table, [term]) for i, term in others.items()}
                 by_name = {name: reads[i] for i in others for name in by_term[i]}
                 encoding = Encoding(encoding.direct, levels, matrix.model_spec, seen, by_name)
             else:
@@ -101,14 +112,18 @@ class Part:
         """At ``rows``, the fitted columns that are made from one of the user's. They may be NaN."""
         assert self.encoding is not None
         spec = self.encoding.model_spec
-        terms = [term for term in spec.terms if term.degree and name in self._reads(table, [term])]
+        terms = [term for term in spec.terms if term.degree and name in self.reads(table, [term])]
         matrix = self._matrix(self._frame(table, rows, terms), [], spec.subset(terms), "ignore")
         return {_reported(label): values.to_numpy(float) for label, values in matrix.items()}
 
     @property
     def categories(self) -> set[Any]:
         """The columns that the formula wraps in C()."""
-        return {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", self.text)}
+        return self.categories_in(self.text)
+
+    @staticmethod
+    def categories_in(text: str) -> set[Any]:
+        return {plain_name(inner) for inner in re.findall(r"\bC\(([^,()]*)", text)}
 
     def evaluate_one(self, table: Table, rows: np.ndarray) -> dict[str, np.ndarray]:
         """A left side, which must come to one numeric column."""
@@ -136,7 +151,7 @@ class Part:
             and not isinstance(table.column(name), Labels)
         }
 
-    def _reads(self, table: Table, terms: list[Any]) -> tuple[Hashable, ...]:
+    def reads(self, table: Table, terms: list[Any]) -> tuple[Hashable, ...]:
         text = " + ".join(
             f"`{factor.expr}`" if factor.expr in table.names else factor.expr
             for term in terms
@@ -145,7 +160,7 @@ class Part:
         return tuple(columns_named(text, table, self.context))
 
     def _frame(self, table: Table, rows: np.ndarray, terms: list[Any]) -> pd.DataFrame:
-        columns = {name: self._column(table, name, rows) for name in self._reads(table, terms)}
+        columns = {name: self._column(table, name, rows) for name in self.reads(table, terms)}
         return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
 
     def _column(self, table: Table, name: Hashable, rows: np.ndarray) -> Any:

@@ -57,7 +57,7 @@ def terms_of(design: Design, traits: Iterable[tuple[str, np.ndarray]] = ()) -> l
 def describe(name: Hashable, design: Design, terms: Sequence[Term]) -> Variable:
     survey, column = design.survey, design.survey.table.column(name)
     sets, own = survey.sets, [(i, t) for i, t in enumerate(terms) if name in t.reads]
-    attribute = varies(column.codes if isinstance(column, Labels) else column, sets)
+    attribute = is_attribute(name, survey)
     for part in [term.part for _, term in own if term.part and term.part.encoding]:
         if (dtype := part.encoding.levels.get(name)) is not None:  # type: ignore[union-attr]
             levels, meaning = dtype.categories, flag_levels(Labels(sets.chosen, dtype.categories))
@@ -79,12 +79,18 @@ def describe(name: Hashable, design: Design, terms: Sequence[Term]) -> Variable:
     return Variable(name, attribute, tuple(levels), numeric=not coded)
 
 
+def is_attribute(name: Hashable, survey: Survey) -> bool:
+    column = survey.table.column(name)
+    return varies(column.codes if isinstance(column, Labels) else column, survey.sets)
+
+
 def varies(values: np.ndarray, sets: ChoiceSets) -> bool:
     """Whether values by row differ within any situation."""
 
     def within(some: slice) -> bool:
         rows = sets.rows[some]
-        return bool(((values[rows] != values[rows.max(axis=1), None]) & (rows >= 0)).any())
+        cells = values[np.where(rows < 0, rows.max(axis=1, keepdims=True), rows)]
+        return bool((cells != cells[:, :1]).any())
 
     steps = 1 + len(sets) // _GLANCE, 1
     return not isinstance(sets, RowSets) and any(within(slice(None, None, n)) for n in steps)
@@ -102,7 +108,7 @@ def slopes(
     if not computed:
         return found, []
     rows = survey.sets.live_rows
-    x = as_numbers(survey.table.column(name), name).astype(float)
+    x = np.array(as_numbers(survey.table.column(name), name), float)
     live, step = x[rows], _steps(x[rows])
 
     def at(values: np.ndarray) -> dict[int, np.ndarray]:
@@ -118,8 +124,12 @@ def slopes(
     for i in computed:
         middle, slope = terms[i].values[rows].astype(float), np.zeros(len(x))
         slope[rows] = _difference(middle - below[i], above[i] - middle, middle, live, ends)
+        if (edge := np.isnan(below[i] + above[i])).any():  # as at the root of 0: see if it settles
+            nearer = at(live + np.where(np.isnan(below[i]), step, -step) / 4)[i]
+            settled = np.isclose(4 * abs(nearer - middle) / step, abs(slope[rows]), 0.01, 1e-2)
+            slope[rows[edge & ~settled]] = np.nan
         found[i] = slope
-        if not slope.any() and len(terms[i].reads) == 1 and np.ptp(middle) > 0:
+        if not slope.any() and np.ptp(middle) > 0:
             steps.append(terms[i].name)
     return found, steps
 

@@ -135,6 +135,15 @@ def test_a_jump_is_not_a_slope(rows):
         )
 
 
+def test_an_infinite_slope_is_refused_and_its_elasticity_is_not(rows):
+    fit = jc.BinaryLogit("y ~ np.sqrt(k)").fit(frame := rows.assign(k=rows.w - 1))
+    with pytest.raises(jc.SpecificationError, match="the slope of a root at 0"):
+        fit.marginal_effects()
+    p = fit.predict()[1]
+    slopes = p * (1 - p) * fit.params.iloc[1] * np.sqrt(frame.k) / 2
+    assert_allclose(fit.elasticities("k").estimate.iloc[1], slopes.sum() / p.sum(), rtol=1e-8)
+
+
 def test_at_the_means_and_at_given_values(rows):
     fit = jc.BinaryLogit("y ~ log(x) + zone").fit(rows)
     a, b, south, west = fit.params[["Intercept", "log(x)", "zone[T.south]", "zone[T.west]"]]

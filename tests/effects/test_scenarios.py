@@ -155,10 +155,12 @@ def test_welfare_is_the_area_under_the_demand_curve(name):
     ("formula", "column", "reason"),
     [
         ("x + log(z)", "z", "not linear in 'z'"),
+        ("x + z + I(z > 2)", "z", "it may jump"),
         ("x | 1 | z", "z", "one slope for all alternatives"),
         ("x + z | income", "income", "changes 'income', which describes the chooser"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*moves only in jumps")
 def test_welfare_is_refused_where_the_formula_fails(frame, formula, column, reason):
     fit, new = logit(frame, formula), long(frame).change(column, add=0.1)
     with pytest.raises(jc.SpecificationError, match=reason):
@@ -195,6 +197,35 @@ def test_the_baseline_is_the_same_choosers(frame, fit):
         jc.EstimationWarning, match="changes 'income', which the model does not read"
     ):
         dropped.scenario(gappy.change("income", add=1))
+
+
+def test_another_market_with_the_same_ids_is_its_own_baseline(frame, fit, tmp_path):
+    other = long(with_copy(frame.assign(x=frame.x / 2)))
+    with pytest.warns(jc.EstimationWarning, match="had other values already"):
+        found = fit.scenario(other.change("z", add=1), cost="z", like={"new": "a1"})
+    assert_allclose(found.estimate["welfare"], -1)
+    market = long(frame.assign(x=frame.x / 2))
+    moved = fit.calibrate(dict.fromkeys(market.alternatives, 0.25), market)
+    assert_allclose(moved.shares().estimate, 0.25)
+    logit(halved := long(frame).change("z", multiply=0.5), "x + z").save(tmp_path / "fit.json")
+    loaded = jc.load(tmp_path / "fit.json")
+    assert_allclose(loaded.scenario(halved.change("z", add=1), "z").estimate["welfare"], -1)
+    with pytest.raises(jc.DataError, match="baseline="):
+        loaded.scenario(long(frame).change("z", add=1).change("z", multiply=0.5))
+
+
+def test_a_fixed_cost_that_pleases_has_no_welfare_beside_random_tastes():
+    family = FAMILIES["mixed"]
+    model = jc.MixedLogit(
+        "x + z | 0",
+        random={"z": jc.Normal()},
+        params={"sd[z]": jc.Fixed(0.5)},
+        sampler="sobol",
+        draws=64,
+    )
+    fit = model.fit(data := family.data(family.frame(), choice="y"))
+    with pytest.raises(jc.SpecificationError, match="'x' raises utility"):
+        fit.scenario(data.change("z", add=1), cost="x")
 
 
 def test_a_control_functions_residuals_stay_as_prices_change(frame):

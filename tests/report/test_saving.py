@@ -71,6 +71,12 @@ def test_transforms_and_levels_are_remembered_and_rows_are_not(frame, path):
     assert again.read_text() == path.read_text()
 
 
+def test_tastes_that_depend_on_traits_need_rows(path):
+    FAMILIES["latent class"].fitted().save(path)
+    with pytest.raises(jc.DataError, match="holds none of its rows"):
+        jc.load(path).wtp("x", cost="z")
+
+
 def test_results_of_every_kind_come_back(frame, path):
     fit = logit(frame, "x + z").bootstrap(29, interval="bca")
     fit.save(path)

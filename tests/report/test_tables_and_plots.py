@@ -46,7 +46,7 @@ def test_a_table_shows_failure_and_other_samples(fits):
         failed = logit(simulate(100), max_iterations=1)
     moments = jc.LinearGMM("x ~ [z ~ u + v]").fit(simulate(100).eval("u = z**2").eval("v = z**3"))
     text = str(jc.compare(fits[0], failed, moments))
-    assert all(part in text for part in ("FAILED", "(nan)", "The samples differ", "p of J"))
+    assert all(part in text for part in ("FAILED", "(nan)", "samples or weights differ", "p of J"))
 
 
 def test_the_coefficient_plot(fits, ax):

@@ -1,0 +1,99 @@
+"""Where a fit runs, and with what means. None of it changes an answer beyond rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxchoice.data.parquet import as_bytes
+from jaxchoice.errors import SpecificationError, require_option
+
+AXIS = "units"
+_CPU_ROOM = 2**30  # bytes: what a CPU device counts as free, in sizing its chunks
+
+_active: ContextVar[Runtime | None] = ContextVar("runtime", default=None)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    devices: tuple[Any, ...]
+    sharded: bool  # few large chunks, one on each device; otherwise small ones in threads
+    memory: float | None = None  # the bytes that the data may take
+    narrow: bool = False  # early steps are in float32
+
+    @classmethod
+    def choose(cls, device: Any = None, memory: Any = None, precision: str = "float64") -> Runtime:
+        require_option("precision", precision, ("float64", "mixed"))
+        devices = list(device) if isinstance(device, list | tuple) else [device]
+        if device is None or isinstance(device, str):
+            try:
+                devices = jax.local_devices(backend=device)
+            except RuntimeError:
+                raise SpecificationError(
+                    f"JAX sees no {device!r} device, only {jax.local_devices()}. For an NVIDIA "
+                    "GPU, install the extra: pip install 'jaxchoice[cuda]'."
+                ) from None
+        if (
+            not all(
+                isinstance(d, jax.Device) and d.process_index == jax.process_index()
+                for d in devices
+            )
+            or len({d.platform for d in devices}) != 1
+            or len(set(devices)) < len(devices)
+        ):
+            raise SpecificationError(
+                "device must be 'cpu', 'gpu', or one or a list of jax.local_devices(), all "
+                f"different and of one kind, not {device!r}."
+            )
+        sharded = (
+            len(devices) > 1 or devices[0].platform != "cpu" or isinstance(device, list | tuple)
+        )
+        return cls(tuple(devices), sharded, as_bytes(memory), precision == "mixed")
+
+    @classmethod
+    def current(cls) -> Runtime:
+        return _active.get() or cls.choose()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """The user may also have switched JAX back to 32 bits since the import."""
+        token = _active.set(self)
+        try:
+            with jax.enable_x64(True):
+                yield
+        finally:
+            _active.reset(token)
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,))
+
+    def placement(self, split: bool) -> Any:
+        """For an array whose first axis is split over the devices, or for one that all hold."""
+        if not self.sharded:
+            return jax.sharding.SingleDeviceSharding(self.devices[0])
+        return NamedSharding(self.mesh, PartitionSpec(AXIS) if split else PartitionSpec())
+
+    def free_bytes(self) -> tuple[float, float]:
+        """What the fullest device has for working in, and what all have for holding data."""
+        statistics = [device.memory_stats() for device in self.devices]
+        if not all(own and "bytes_limit" in own for own in statistics):
+            return _CPU_ROOM, math.inf
+        free = min(own["bytes_limit"] - own["bytes_in_use"] for own in statistics)
+        return free / 4, free / 2 * len(self.devices)
+
+    def describe(self) -> str:
+        first, count = self.devices[0], len(self.devices)
+        kind = (
+            "CPU" if first.platform == "cpu" else f"{first.platform.upper()} ({first.device_kind})"
+        )
+        return kind + f", {count} devices" * (count > 1) + ", early steps in float32" * self.narrow

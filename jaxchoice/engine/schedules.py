@@ -1,0 +1,168 @@
+"""The two ways to run a kernel over this process's blocks: in threads, or sharded over devices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxchoice.engine.blocks import Blocks
+from jaxchoice.engine.compiler import compiled
+from jaxchoice.engine.layout import Layout
+from jaxchoice.engine.runtime import AXIS
+from jaxchoice.threads import in_order
+
+_BUFFER_CELLS = 2**16
+_SPREAD = 8  # a share of data that is not at hand is taken from at least so many blocks
+
+Kernel = Any  # a method (shared, chunk) -> (terms, per_unit) of an object that hashes by value
+
+
+class Result(NamedTuple):
+    """What some chunks gave."""
+
+    terms: Any
+    per_unit: Any  # the kernel's values, stacked by chunk
+    layout: Layout
+
+    def by_unit(self) -> tuple[np.ndarray, np.ndarray]:
+        """The real units, and their values with the units along the last axis."""
+        units = self.layout.units.ravel()
+        values, real = self.per_unit.swapaxes(0, 1).reshape(-1, len(units)), units >= 0
+        return units[real], values if real.all() else values[:, real]
+
+
+def add(terms: Iterable[Any]) -> Any:
+    with np.errstate(invalid="ignore", over="ignore"):  # callers check that sums are finite
+        return reduce(partial(jax.tree.map, np.add), terms)
+
+
+def program(kernel: Kernel, blocks: Blocks, shared: Any) -> Any:
+    """``shared`` must be on the devices."""
+    static, runtime = (kernel.__func__, kernel.__self__), blocks.runtime
+    if runtime.sharded:
+        return compiled(sharded, (*static, runtime.mesh), shared, blocks.shapes)
+    return compiled(_loop, static, shared, blocks.shapes, np.zeros(3, np.uint32))
+
+
+def in_threads(
+    kernel: Kernel, blocks: Blocks, shared: Any, share: float, per_unit: bool
+) -> Iterator[Result]:
+    """Chunks fit the processor's cache. Threads take a block each, and loop over its chunks."""
+    shared = jax.device_put(shared, blocks.runtime.placement(split=False))
+    loop = program(kernel, blocks, shared)
+    room = [output.shape[0] for output in jax.tree.leaves(loop.out_info[1]) if per_unit]
+    sizes = np.array([len(layout.units) for layout in blocks.layouts])
+    used = sizes * (blocks.resident or _some(len(blocks), share, _SPREAD))
+    edges = np.ceil(np.append(0, used.cumsum()) * min(1, share * sizes.sum() / used.sum()))
+    counts = np.diff(edges.astype(int)).clip(max=sizes)
+
+    def run(block: int) -> Result:
+        arrays, count = blocks[block], counts[block]
+        stride, step = sizes[block] // count, min(room, default=count)
+        pieces = []
+        for first in range(0, count, step):
+            schedule = np.array([first, min(step, count - first), stride], np.uint32)
+            pieces.append(jax.tree.map(np.asarray, loop(shared, arrays, schedule)))
+        terms, values = zip(*pieces, strict=True)
+        joined = (
+            jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *values) if room else None
+        )
+        return Result(
+            add(terms), joined, blocks.layouts[block].chunks(slice(0, count * stride, stride))
+        )
+
+    if len(blocks) > 1:
+        return in_order(run, np.flatnonzero(counts).tolist())
+    with jax.enable_x64(True):  # handing it to a thread could take longer than the sums
+        return iter([run(0)])
+
+
+def on_devices(
+    kernel: Kernel, blocks: Blocks, shared: Any, share: float, per_unit: bool
+) -> Iterator[Result]:
+    """A block is one large chunk for each device. When memory runs out, they are made smaller."""
+    while True:
+        try:
+            with jax.enable_x64(True):
+                return iter(_launch(kernel, blocks, shared, share, per_unit))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+        if not blocks.squeeze():
+            raise MemoryError(
+                "The device cannot hold the work for a single case. Free its memory, or pass "
+                "device='cpu'."
+            )
+
+
+def sharded(method: Any, owner: Any, mesh: Mesh, shared: Any, block: Any) -> Any:
+    def one(shared: Any, chunks: Any) -> Any:
+        terms, per_unit = method(owner, shared, jax.tree.map(lambda a: a[0], chunks))
+        return jax.lax.psum(terms, AXIS), jax.tree.map(lambda a: a[None], per_unit)
+
+    specs = PartitionSpec(), PartitionSpec(AXIS)
+    return jax.shard_map(one, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)(
+        shared, block
+    )
+
+
+def _launch(
+    kernel: Kernel, blocks: Blocks, shared: Any, share: float, per_unit: bool
+) -> list[Result]:
+    """All blocks are queued before the one wait. Only streaming waits more, to free room."""
+    shared = jax.device_put(shared, blocks.runtime.placement(split=False))
+    run, found = program(kernel, blocks, shared), []
+    chosen = np.flatnonzero(_some(len(blocks), share, 1)).tolist()
+    arrays = map(blocks.__getitem__, chosen) if blocks.resident else blocks.ahead(chosen)
+    for block, chunks in zip(chosen, arrays, strict=True):
+        terms, values = run(shared, chunks)
+        found.append((terms, values if per_unit else None))
+        if not blocks.holds(block) and len(found) > 1:
+            found[-2] = jax.device_get(found[-2])
+    factor = share * len(blocks) / len(chosen)  # whole blocks seldom make the very share
+    return [
+        Result(
+            terms if share == 1 else jax.tree.map(partial(np.multiply, factor), terms),
+            values,
+            blocks.layouts[block],
+        )
+        for block, (terms, values) in zip(chosen, jax.device_get(found), strict=True)
+    ]
+
+
+def _some(count: int, share: float, least: int) -> np.ndarray:
+    """A mask of evenly spread blocks, which hold at least the share."""
+    return np.arange(count) % max(1, min(int(1 / share), count // least)) == 0
+
+
+def _loop(method: Any, owner: Any, shared: Any, block: Any, schedule: jax.Array) -> Any:
+    """Values for each unit go round a small buffer. A large one would cost more than the sums."""
+    first, count, stride = schedule
+    # Tracing the kernel once serves both to learn its shapes and to run it.
+    kernel = jax.jit(lambda shared, chunk: method(owner, shared, chunk))
+
+    def chunk(index: Any) -> Any:
+        return jax.tree.map(lambda a: jax.lax.dynamic_index_in_dim(a, index, keepdims=False), block)
+
+    def step(index: jax.Array, state: Any) -> Any:
+        terms, per_unit = kernel(shared, chunk((first + index) * stride))
+        place = jax.lax.rem(index, np.uint32(room))
+        stored = jax.tree.map(
+            lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, place, 0), state[1], per_unit
+        )
+        return jax.tree.map(jnp.add, state[0], terms), stored
+
+    terms, per_unit = kernel.eval_shape(shared, chunk(np.uint32(0)))
+    cells = sum(values.size for values in jax.tree.leaves(per_unit))
+    room = min(len(jax.tree.leaves(block)[0]), 1 + _BUFFER_CELLS // max(cells, 1))
+    start = (
+        jax.tree.map(jnp.zeros_like, terms),
+        jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), per_unit),
+    )
+    return jax.lax.fori_loop(np.uint32(0), count, step, start)

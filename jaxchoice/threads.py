@@ -1,0 +1,54 @@
+"""The threads that read, copy and compute."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+
+Value = TypeVar("Value")
+
+
+def thread_count() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+if jax.__version_info__ < (0, 11):
+    # There a batched LAPACK call waits for XLA's pool from inside it, and hangs once such calls
+    # hold all its threads. The size is read when JAX first computes.
+    os.environ.setdefault("PJRT_NPROC", str(8 * thread_count()))
+
+
+def submit(function: Callable[..., Value], *args: Any, job: str = "compute") -> Future[Value]:
+    """Each job has its own threads, so that reading ahead never queues behind computing."""
+
+    def run() -> Value:
+        with jax.enable_x64(True):  # the setting belongs to the thread
+            return function(*args)
+
+    return _pool(os.getpid(), job).submit(run)
+
+
+def in_order(function: Callable[[Any], Value], items: Iterable[Any]) -> Iterator[Value]:
+    """Few are in flight at once, which bounds both memory and the wait after Ctrl-C."""
+    pending: deque[Future[Value]] = deque()
+    try:
+        for item in items:
+            pending.append(submit(function, item))
+            if len(pending) > 2 * thread_count():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@cache
+def _pool(process: int, job: str) -> ThreadPoolExecutor:
+    """Keyed by process, as threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_count(), f"jaxchoice-{job}")
