@@ -20,6 +20,12 @@ UNSET = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR"]
 UNSET += ["PYTHONDONTWRITEBYTECODE"]  # an installed package has its bytecode
 
 
+def environment() -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if name not in UNSET}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), env.get("PYTHONPATH")]))
+    return env
+
+
 class Absent(Exception):
     """The peer's program is not installed."""
 
@@ -76,8 +82,6 @@ class Runner:
         return best._replace(repeat=min(result.repeat for result in tries)) if repeats else best
 
     def _once(self, program: str, side: Side, repeats: int) -> Result:
-        env = {name: value for name, value in os.environ.items() if name not in UNSET}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), env.get("PYTHONPATH")]))
         data = [path] if (path := self._file(side)) else []
         # A new directory each time, so that no try can start from the files of the last.
         cwd = Path(tempfile.mkdtemp(dir=self.folder))
@@ -88,7 +92,7 @@ class Runner:
             which = [self.module, self.workload.name, self.workload.sides.index(side)]
             args = ["-m", "benchmarks.child", *which, repeats, *data]
         command = [program, *map(str, args)]
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True)
         if side.in_r and done.returncode == NO_R_PACKAGE:
             raise Absent(f"R lacks {' or '.join(side.imports)}")
         if done.returncode:

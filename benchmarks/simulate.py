@@ -18,9 +18,9 @@ def slopes(count: int) -> np.ndarray:
     return np.linspace(-2, 2, count) / np.sqrt(count)
 
 
-def utilities(situations, alternatives, names, *, person=None, random=0, constants=False):
+def utilities(situations, alternatives, names, *, person=None, random=0, constants=False, seed=0):
     """Normal attributes and their utility. The first ``random`` tastes vary by person."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     shape = (situations, alternatives)
     columns = dict(zip(("situation", "alt"), np.indices(shape), strict=True))
     if person is None:

@@ -1,7 +1,9 @@
 """What the processes of ``jax.distributed`` tell one another. JAX carries it."""
 
 import atexit
+import os
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -14,7 +16,7 @@ from jaxchoice.errors import DataError, IdentificationError, SpecificationError
 Value = TypeVar("Value")
 
 _FIRST = 2**14  # bytes that go with the length, and hold most messages whole
-_EXIT = "its exit"
+_EXIT, _DEAD = "its exit", "Another process has died"
 _parted: list[str] = []  # why the processes no longer keep step
 
 
@@ -61,7 +63,7 @@ def _exchange(message: Any) -> list[Any]:
         # In a few sizes, as each is compiled.
         return list(map(pickle.loads, _bytes_of_all(content, 1 << max(lengths).bit_length())))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        _parted.append(f"Another process has died or cannot be reached. See its output. ({error})")
+        _parted.append(f"{_DEAD} or cannot be reached. See its output. ({error})")
         raise RuntimeError(_parted[0]) from None
 
 
@@ -76,3 +78,7 @@ def _leave() -> None:
     if not _parted and jax.distributed.is_initialized():
         with suppress(RuntimeError):
             _exchange((_EXIT, None, None))
+    if _parted and _parted[0].startswith(_DEAD):  # JAX would wait for it too, and then abort
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)

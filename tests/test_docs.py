@@ -18,7 +18,7 @@ def test_example(script, capsys, monkeypatch):
     arguments = [FOLDER / "data" / "swissmetro.csv.gz"] * (script.stem == "swissmetro")
     if not all(path.exists() for path in arguments):
         pytest.skip("../shared/reference is absent")
-    monkeypatch.setattr("sys.argv", [script, *arguments])
+    monkeypatch.setattr("sys.argv", list(map(str, [script, *arguments])))
     runpy.run_path(str(script))
     printed = capsys.readouterr().out
     assert "estimate" in printed and "FAILED" not in printed

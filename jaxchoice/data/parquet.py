@@ -211,8 +211,8 @@ def _shares(paths: Any, budget: float) -> list[list[tuple[File, list[int]]]]:
         repeated := pd.Index(every := [item for listed in lists for item in listed]).duplicated()
     ).any():
         raise DataError(
-            f"Several processes list {every[repeated.argmax()][0]}. Give all the same files, or each "
-            "its own."
+            f"Several processes list {every[repeated.argmax()][0]}. Give all the same files, "
+            "or each its own."
         )
     return gathered("opening files", lambda: _cut(list(map(_opened, own)), budget))
 

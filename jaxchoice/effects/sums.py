@@ -26,6 +26,7 @@ _POINTS = 32  # in one pass
 _TANGENT_CELLS = 2**19  # a chunk's slopes are taken for so few parameters at a time
 # The least draws for a unit and for all together. Errors of simulation cancel between the units.
 _SPREAD_DRAWS = 32, 2**16  # for standard errors and replicates
+_CHEAP = 2**18  # situations times draws, below which fewer draws would save nothing
 _EFFECT_DRAWS = 256, 2**20  # for effects. Shares take all, and so equal the mean prediction
 
 
@@ -95,6 +96,7 @@ class Sums:
         draws, most = (
             max(each, power_of_two(total / count)) for each, total in (_SPREAD_DRAWS, _EFFECT_DRAWS)
         )
+        draws = max(draws, power_of_two(_CHEAP / len(self._objective.parts[0].blocks.deal.sets)))
         most = MAX_DRAWS if isinstance(self._measure, Market) else most
         anchor = thetas if len(thetas) == 1 else self._objective.parameters.values[None]
         rough = self._run(np.vstack([thetas, anchor][: 1 + (len(thetas) > 1)]), slopes, draws)

@@ -15,6 +15,7 @@ from jaxchoice.engine.layout import Layout, panel_layout, power_of_two, situatio
 from jaxchoice.errors import DataError, quote
 
 _SCATTER = 4  # how many times over a pass may have to read the files
+_SMALL = 2**20  # rows, which are quick to read however often
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Deal:
         apart = pieces.owners[first] != pieces.owners[last]
         pairs = np.unique(first.astype(np.int64) * len(pieces.owners) + last)
         reads = np.sum(np.diff(np.divmod(pairs, len(pieces.owners)), axis=0))
-        small = pieces.edges[-1] <= 2**20  # rows, which are quick to read however often
+        small = pieces.edges[-1] <= _SMALL
         if not apart.any() and (small or min(reads, len(units)) <= _SCATTER * len(pieces.owners)):
             return
         worst = apart.argmax() if apart.any() else (last - first).argmax()

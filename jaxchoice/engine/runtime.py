@@ -80,7 +80,7 @@ class Runtime:
     def placement(self, split: bool) -> Any:
         """For an array whose first axis is split over the devices, or for one that all hold."""
         if not self.sharded:
-            return jax.sharding.SingleDeviceSharding(self.devices[0])
+            return jax.sharding.make_single_device_sharding(self.devices[0])
         return NamedSharding(self.mesh, PartitionSpec(AXIS) if split else PartitionSpec())
 
     def free_bytes(self) -> tuple[float, float]:
