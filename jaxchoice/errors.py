@@ -1,9 +1,11 @@
 """The errors and the warning that jaxchoice raises, and help in wording them."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -62,6 +64,16 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise SpecificationError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
+
+
+def require_bytes(memory: Any) -> float | None:
+    """An option that is None, a number of bytes, or text such as "4GB"."""
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgt]?)(i?)b?\s*", str(memory).lower())
+    if isinstance(memory, str) and match:
+        memory = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    if memory is not None and not (isinstance(memory, Real) and float(memory) >= 1000):
+        raise SpecificationError(f"memory must be a size such as '4GB', or bytes, not {memory!r}.")
+    return None if memory is None else float(memory)
 
 
 def require_option(name: str, value: Any, options: Iterable[str]) -> None:

@@ -28,7 +28,7 @@ class Edit(NamedTuple):
 class ChoiceData:
     """Choice situations, checked and ready to fit or to forecast on.
 
-    Build one with :meth:`from_long` or :meth:`from_wide`, from a pandas, Polars or Arrow table.
+    Build one with ``from_long`` or ``from_wide``, from a pandas, Polars or Arrow table.
     """
 
     def __init__(self, survey: Survey, history: tuple[Edit, ...] = ()) -> None:
@@ -84,7 +84,7 @@ class ChoiceData:
         rank: Hashable | None = None,
         memory: float | str | None = None,
     ) -> ChoiceData:
-        """As :meth:`from_long`, from a Parquet file, a folder of them, or a list.
+        """As ``from_long``, from a Parquet file, a folder of them, or a list.
 
         Data that fits in ``memory``, such as ``"4GB"``, is kept. The rest is read again for each
         pass. The default is half of the free memory. After ``jax.distributed.initialize``, each

@@ -14,7 +14,12 @@ from jaxchoice.errors import DataError, listing, quote
 _FLAGS = dict.fromkeys(("1", "1.0", "yes", "y", "true", "t"), 1) | dict.fromkeys(
     ("0", "0.0", "no", "n", "false", "f"), 0
 )
-_NUMBER_AS_TEXT = r"[-+]?[$€£]?\s?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%€]?|[-+]?[.,]\d+"
+_NUMBER_AS_TEXT = (
+    r"[-+\u2212(]?[$€£¥]?\s?(?:\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?|[.,]\d+)\s?[%€$£)]?"
+)
+_MEASURE_AS_TEXT = r"[^\d\s]{0,3}\s?-?\d[\d.,:]*\s?[^\d\s]{0,8}"  # such as "35 min" or "1:30"
+_BLANK = r"\W*|n/?a|nan|null|none|missing|#\w+\W?|#n/a"
+_MANY_LEVELS = 20  # more than a category of ages or sizes has
 
 
 @dataclass(frozen=True)
@@ -152,14 +157,34 @@ def refuse_times(labels: Labels, name: Hashable, hint: str = "") -> None:
 
 def refuse_numbers_as_text(labels: Labels, name: Hashable, hint: str = "") -> None:
     """Numbers that were read as text must not pass for categories."""
-    numeric = np.asarray(labels.levels.astype(str).str.fullmatch(_NUMBER_AS_TEXT))
-    if numeric.any() and numeric[labels.codes[labels.codes >= 0]].mean() >= 0.5:
+    text = labels.levels.astype(str)
+    numeric = np.asarray(text.str.fullmatch(_NUMBER_AS_TEXT))
+    measures = np.asarray(text.str.fullmatch(_MEASURE_AS_TEXT) & text.str.match(r"[-$€£¥\d]"))
+    numeric = numeric | (measures & (measures.sum() > _MANY_LEVELS))
+    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(text))
+    counts[np.asarray(text.str.fullmatch(_BLANK, case=False))] = 0
+    if numeric.any() and (
+        2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > _MANY_LEVELS
+    ):
         words = labels.levels[~numeric]
         beside = f", beside {listing(words, 5)}" if len(words) else ""
         raise DataError(
             f"Column {quote(name)} holds numbers as text ({listing(labels.levels[numeric], 3)}"
             f"{beside}). Convert it to numbers, or read the file again with the right decimal "
             f"mark and missing-value codes.{hint}"
+        )
+
+
+def refuse_many_numbers(labels: Labels, name: Hashable, hint: str = "") -> None:
+    """A column that was made categorical may still be a measure, as by ``dtype="category"``."""
+    if labels.ordered or len(labels.levels) <= _MANY_LEVELS:
+        return
+    text = labels.levels.astype(str)
+    decimals = text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*")
+    if 2 * decimals.sum() > len(text):
+        raise DataError(
+            f"Column {quote(name)} holds numbers as a category, with {len(text)} levels such as "
+            f"{listing(text[decimals], 3)}. Convert it, as with astype(float).{hint}"
         )
 
 

@@ -1,5 +1,6 @@
 """The user's pandas, Polars or Arrow table, seen as named NumPy columns."""
 
+import re
 from collections.abc import Hashable
 from typing import Any, Protocol, cast
 
@@ -46,7 +47,18 @@ def require_column(table: Table, name: Hashable) -> None:
     if name not in table.names:
         raise UnknownColumnError(
             f"The data has no column {quote(name)}. {suggestion(name, table.names)}"
+            + _misreading(table.names)
         )
+
+
+def _misreading(names: list[Hashable]) -> str:
+    """What the names say of how the file was read."""
+    if len(names) == 1 and re.search(r"[;,\t|]", str(names[0])):
+        return " It has only one column, so read the file again with the right separator."
+    blank = r"Unnamed: \d+|_duplicated_\d+|__UNNAMED__\d+|"
+    if 2 * sum(bool(re.fullmatch(blank, str(name))) for name in names) > len(names):
+        return " Most columns have no name, so skip the rows above the file's header."
+    return ""
 
 
 def describe_rows(rows: pd.Index) -> str:
@@ -98,7 +110,8 @@ class Frame:
         if (missing := is_missing(column)) is not None:
             raise DataError(
                 f"Column {quote(name)} is missing in {describe_rows(self.index[missing])}, so it "
-                "is unknown where they belong. Fill them in, or remove their whole situations."
+                "is unknown where they belong. Fill them in, or remove their whole situations. "
+                "If they are empty rows of the file, drop those."
             )
         return as_labels(column)
 
@@ -116,7 +129,8 @@ def _wrap(native: Any) -> Any:
     if not isinstance(frame, narwhals.DataFrame):
         raise DataError(
             f"Expected a pandas, Polars or Arrow table, not a {type(native).__name__}. Read files "
-            "with your data frame library first, and collect a lazy frame."
+            "with your data frame library first, and collect a lazy frame. For Parquet "
+            "files there is ChoiceData.from_parquet."
         )
     return frame.clone()
 

@@ -1,7 +1,7 @@
 """Columns that stay in their files, and are read a piece at a time.
 
 With several processes, each can read only its own pieces. ``own`` is then local, and so is a slice.
-All else is shared work, which every process must ask for together and from its main thread.
+All else is joint work, which every process must ask for together and from its main thread.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Pieces:
     owners: np.ndarray  # the process of each
     files: list[str]  # of each
     memory: float  # the bytes that the data may take
-    shared: bool  # among several processes
+    distributed: bool  # over several processes
     _recent: OrderedDict[int, dict[Any, _Once]] = field(default_factory=OrderedDict)
     _lock: Any = field(default_factory=Lock)
 
@@ -37,7 +37,7 @@ class Pieces:
 
     @property
     def mine(self) -> np.ndarray:
-        return self.owners == (jax.process_index() if self.shared else 0)
+        return self.owners == (jax.process_index() if self.distributed else 0)
 
     def each(self, step: str, function: Callable[[int], Any], wanted: Any = True) -> dict[int, Any]:
         """A function of the pieces, from whichever process holds each."""
@@ -46,7 +46,7 @@ class Pieces:
             pieces = np.flatnonzero(self.mine & wanted).tolist()
             return dict(zip(pieces, in_order(function, pieces), strict=True))
 
-        parts = gathered(step, own) if self.shared else [own()]
+        parts = gathered(step, own) if self.distributed else [own()]
         return {piece: value for part in parts for piece, value in part.items()}
 
     def recent(self, read: Callable[[int], Any], piece: int) -> Any:

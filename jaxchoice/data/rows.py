@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from jaxchoice.data.choice_data import ChoiceData
+from jaxchoice.data.files import is_path
 from jaxchoice.data.frame import Frame
-from jaxchoice.data.parquet import ParquetFrame, is_path
+from jaxchoice.data.parquet import ParquetFrame
 from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import DataError

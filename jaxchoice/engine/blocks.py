@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import copy
-import hashlib
 import math
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Generator
+from concurrent.futures import Future, wait
 from functools import cached_property
 from itertools import pairwise
 from threading import Lock
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from jaxchoice.engine.dealing import Deal
-from jaxchoice.engine.layout import Chunk, Layout, chunk_builder, power_of_two
+from jaxchoice.engine.layout import Chunk, Layout, power_of_two
 from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import SpecificationError
-from jaxchoice.threads import in_order, submit, thread_count
+from jaxchoice.threads import submit, thread_count
 
 _TEMPORARIES = 24  # about how many of its largest a kernel holds at once
 _INDEX_BYTES = 16  # for each row of a table in files, which are held whatever else is
@@ -47,13 +45,13 @@ class Blocks:
         return chunk
 
     @property
-    def shared(self) -> bool:
+    def distributed(self) -> bool:
         """Whether other processes hold the rest of the data."""
-        return self.deal.pieces is not None and self.deal.pieces.shared
+        return self.deal.pieces is not None and self.deal.pieces.distributed
 
-    @property
+    @cached_property
     def resident(self) -> bool:
-        return self.deal.pieces is None and self._room >= self._total_bytes
+        return self.deal.pieces is None and self._room >= sum(map(self._bytes, range(len(self))))
 
     @cached_property
     def layouts(self) -> list[Layout]:
@@ -81,41 +79,36 @@ class Blocks:
 
     @cached_property
     def shapes(self) -> Any:
-        """Of a block, or None if this process has none. Ask first, and from the main thread."""
-        self._build = chunk_builder(self.deal.sets, self.deal.columns, self.deal.weights)
-        if not len(self):
-            return None
-        place = self.runtime.placement(split=True)
-        example = self._build(self.layouts[0].chunks(slice(1)), self._capacity, filled=False)
-        shapes = jax.tree.map(
-            lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), example
+        """Of a block."""
+        place, example = self.runtime.placement(split=True), self.deal.example(self.layouts[0])
+        return jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct((self._capacity, *a.shape), a.dtype, sharding=place),
+            example,
         )
-        self._chunk_bytes = sum(a.nbytes for a in jax.tree.leaves(example)) // self._capacity
-        self._total_bytes = sum(map(self._bytes, range(len(self))))
-        if self.resident:  # built while the caller compiles
+
+    def start(self) -> bool:
+        """Whether this process has any. Those to be kept are built while the caller compiles.
+
+        It must come first and from the main thread, as processes may have to work together.
+        """
+        self.deal.builder  # noqa: B018
+        if len(self) and not self._kept and self.resident:
             self._kept = {block: submit(self._made, block) for block in range(len(self))}
-        return shapes
-
-    @cached_property
-    def fingerprint(self) -> bytes:
-        def digest(block: int) -> bytes:
-            found, count = hashlib.sha1(), len(self.layouts[block].units)
-            for array in jax.tree.leaves(self[block]):
-                found.update(np.ascontiguousarray(np.asarray(array)[:count]).data)
-            return found.digest()
-
-        return hashlib.sha1(b"".join(in_order(digest, range(len(self))))).digest()
+        return bool(len(self))
 
     def holds(self, block: int) -> bool:
         return block in self._kept
 
-    def ahead(self, blocks: list[int]) -> Iterator[Chunk]:
+    def ahead(self, blocks: list[int]) -> Generator[Chunk]:
         """Each is built while the one before it is at work."""
         following = submit(self.__getitem__, blocks[0])
-        for block in [*blocks[1:], None]:
-            chunk = following.result()
-            following = following if block is None else submit(self.__getitem__, block)
-            yield chunk
+        try:
+            for block in [*blocks[1:], None]:
+                chunk = following.result()
+                following = following if block is None else submit(self.__getitem__, block)
+                yield chunk
+        finally:
+            wait([following])  # or it could keep a chunk of the old size after a squeeze
 
     def streamed(self) -> Blocks:
         """For a pass or two: none is kept."""
@@ -123,26 +116,27 @@ class Blocks:
 
     def reweighted(self, weights: np.ndarray) -> Blocks:
         """The columns are shared, not copied."""
-        return Reweighted(self, weights)
+        return cast(Blocks, Reweighted(self, weights))
 
     def squeeze(self) -> bool:
         """After a device ran out of memory: halve the chunks and what is kept, if they can be."""
+        wait([kept for kept in self._kept.values() if isinstance(kept, Future)])
         before = self.layouts[0].units.shape[1], self._room > 0
         self._squeezes, self._kept, self._held = self._squeezes + 1, {}, 0
-        for name in ("layouts", "shapes", "fingerprint", "_room"):
+        for name in ("layouts", "shapes", "resident", "_chunk_bytes", "_room"):
             vars(self).pop(name, None)
         return before[1] or self.layouts[0].units.shape[1] < before[0]
 
     def joined(self) -> tuple[Chunk, np.ndarray]:
         """All chunks in one set of arrays, for functions that users trace, and their units."""
-        if self.shared:
+        if self.distributed:
             raise SpecificationError(
-                "This needs all the data in one process, and yours is shared among several. Use "
+                "This needs all the data in one process, and yours is spread over several. Use "
                 "Newton's method or BFGS, and read a data frame for model.loglik."
             )
         deal = self.deal
         whole = Layout.joined(deal.layouts(deal.per_chunk))
-        block = chunk_builder(deal.sets, deal.columns, deal.weights)(whole, len(whole.units))
+        block = deal.builder(whole, len(whole.units))
         with jax.ensure_compile_time_eval():
             return jax.device_put(block), whole.units
 
@@ -162,37 +156,41 @@ class Blocks:
         if not self._keeps or self._squeezes > 3:
             return 0.0
         if self.runtime.devices[0].platform != "cpu":
-            return self.runtime.free_bytes()[1] / 2**self._squeezes
+            return min(memory or math.inf, self.runtime.free_bytes()[1] / 2**self._squeezes)
         if pieces is None:
             return memory or math.inf
         return max(0.0, ((memory or pieces.memory) - _INDEX_BYTES * pieces.edges[-1]) / 2)
+
+    @cached_property
+    def _chunk_bytes(self) -> int:
+        return (
+            sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(self.shapes)) // self._capacity
+        )
 
     def _bytes(self, block: int) -> int:
         return self._chunk_bytes * len(self.layouts[block].units)
 
     def _made(self, block: int) -> Chunk:
-        arrays = self._build(self.layouts[block], self._capacity)
+        arrays = self.deal.builder(self.layouts[block], self._capacity)
         return jax.device_put(arrays, self.runtime.placement(split=True))
 
 
-class Reweighted(Blocks):
+class Reweighted:
+    """Other blocks, with other weights."""
+
     def __init__(self, base: Blocks, weights: np.ndarray) -> None:
-        self._base, self._weights = getattr(base, "_base", base), np.append(weights, 0.0)
-        self.deal, self.runtime = copy.copy(base.deal), base.runtime
-        vars(self.deal)["weights"] = weights
+        self._base, self._weights = base, np.append(weights, 0.0)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._base, name)
+
+    def __len__(self) -> int:
+        return len(self._base)
 
     def __getitem__(self, block: int) -> Chunk:
-        chunk, units = self._base[block], self.layouts[block].units
+        chunk, units = self._base[block], self._base.layouts[block].units
         own = np.zeros(chunk.weights.shape)
         own[: len(units)] = self._weights[units]
         return chunk._replace(weights=own)
 
-    layouts = property(lambda self: self._base.layouts)
-    shapes = property(lambda self: self._base.shapes)
-    resident = property(lambda self: self._base.resident)
-
-    def holds(self, block: int) -> bool:
-        return self._base.holds(block)
-
-    def squeeze(self) -> bool:
-        return self._base.squeeze()
+    ahead = Blocks.ahead

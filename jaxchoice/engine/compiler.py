@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any
 
@@ -18,38 +18,27 @@ _CPU_OPTIONS: dict[str, Any] = {
 _refused: set[str] = set()
 
 
-class Compiled:
-    """Machine code, and a name for what it computes that holds in other processes too."""
-
-    def __init__(self, lowered: Any, platform: str) -> None:
-        self._lowered = lowered
-        while True:
-            options = {
-                k: v for k, v in _CPU_OPTIONS.items() if platform == "cpu" and k not in _refused
-            }
-            try:
-                self._code = lowered.compile(options)
-                break
-            except jax.errors.JaxRuntimeError as error:
-                if not (unknown := {name for name in options if name in str(error)}):
-                    raise
-                _refused.update(unknown)
-        self.out_info = self._code.out_info
-
-    def __call__(self, *args: Any) -> Any:
-        return self._code(*args)
-
-    @cached_property
-    def fingerprint(self) -> bytes:
-        return hashlib.sha1(self._lowered.as_text().encode()).digest()
+def compiled(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
+    """``function(*static, *args)`` as machine code. Equal statics, shapes and devices share it."""
+    with _lock(key := _key(function, static, args)):  # another thread may be compiling it
+        return _compile(key)
 
 
-def compiled(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Compiled:
-    """``function(*static, *args)``. Equal statics, shapes and devices share their code."""
+def described(
+    function: Callable[..., Any], static: tuple[Any, ...], *args: Any
+) -> tuple[bytes, Any]:
+    """A name for what it computes, which holds in other processes too, and its results' shapes."""
+    return _describe(_key(function, static, args))
+
+
+def _key(function: Callable[..., Any], static: tuple[Any, ...], args: Any) -> Any:
     leaves, tree = jax.tree.flatten(args)
-    shapes = tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
-    with _lock(key := (function, static, tree, shapes)):  # another thread may be compiling it
-        return _compile(*key)
+    return (
+        function,
+        static,
+        tree,
+        tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves),
+    )
 
 
 @lru_cache(maxsize=128)
@@ -57,13 +46,28 @@ def _lock(key: Any) -> Any:
     return Lock()
 
 
-@lru_cache(maxsize=128)
-def _compile(
-    function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: Any
-) -> Compiled:
+def _lower(function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: Any) -> Any:
     examples = [
         jax.ShapeDtypeStruct(shape, dtype, sharding=place) for shape, dtype, place in shapes
     ]
-    platforms = [d.platform for *_, place in shapes if place is not None for d in place.device_set]
-    lowered = jax.jit(partial(function, *static)).lower(*jax.tree.unflatten(tree, examples))
-    return Compiled(lowered, platforms[0] if platforms else jax.default_backend())
+    return jax.jit(partial(function, *static)).lower(*jax.tree.unflatten(tree, examples))
+
+
+@lru_cache(maxsize=128)
+def _describe(key: Any) -> tuple[bytes, Any]:
+    lowered = _lower(*key)
+    return hashlib.sha1(lowered.as_text().encode()).digest(), lowered.out_info
+
+
+@lru_cache(maxsize=256)
+def _compile(key: Any) -> Any:
+    lowered, places = _lower(*key), [place for *_, place in key[-1] if place is not None]
+    platform = next(iter(places[0].device_set)).platform if places else jax.default_backend()
+    while True:
+        options = {k: v for k, v in _CPU_OPTIONS.items() if platform == "cpu" and k not in _refused}
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if not (unknown := {name for name in options if name in str(error)}):
+                raise
+            _refused.update(unknown)

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxchoice.data.lazy import Pieces, pieces_of
+from jaxchoice.data.lazy import LazyColumn, Pieces, pieces_of
 from jaxchoice.data.sets import ChoiceSets
-from jaxchoice.engine.layout import Layout, panel_layout, power_of_two, situation_layout
+from jaxchoice.engine.layout import (
+    Chunk,
+    Layout,
+    chunk_builder,
+    panel_layout,
+    power_of_two,
+    situation_layout,
+)
 from jaxchoice.errors import DataError, quote
+from jaxchoice.threads import in_order
 
 _SCATTER = 4  # how many times over a pass may have to read the files
 _SMALL = 2**20  # rows, which are quick to read however often
@@ -32,6 +42,7 @@ class Deal:
     members: np.ndarray | None = None  # the situations, if not all
     lengths: np.ndarray | None = None  # in a panel, of the persons
     segment: int = 1  # situations in a place
+    seed: int | None = None  # to make each chunk a random sample of its batch
 
     @property
     def count(self) -> int:
@@ -71,23 +82,60 @@ class Deal:
         needs = -(-self.lengths // self.segment)
         return max((int((needs if b is None else needs[b]).sum()) for b in self.batches), default=1)
 
+    @cached_property
+    def builder(self) -> Callable[..., Chunk]:
+        return chunk_builder(self.sets, self.columns, self.weights)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Of all that this process computes from."""
+
+        def digest(values: Any) -> bytes:
+            return hashlib.sha1(np.ascontiguousarray(values).data).digest()
+
+        def of_column(column: Any) -> bytes:
+            if not isinstance(column, LazyColumn):
+                return digest(column)
+            return b"".join(
+                digest(column.read(i)) for i in np.flatnonzero(column.pieces.mine).tolist()
+            )
+
+        sets = self.sets
+        own = (
+            sets.rows,
+            sets.available,
+            sets.codes,
+            sets.chosen,
+            sets.marks,
+            self.members,
+            self.lengths,
+        )
+        arrays = [*self.columns, self.weights, *(np.empty(0) if a is None else a for a in own)]
+        return hashlib.sha1(b"".join(in_order(of_column, arrays))).digest()
+
+    @cached_property
+    def usual(self) -> Chunk:
+        """The shapes of a chunk on a CPU."""
+        return self.example(self.layouts(self.per_chunk)[0])
+
+    def example(self, layout: Layout) -> Chunk:
+        """The shapes of one of a layout's chunks."""
+        block = self.builder(layout.chunks(slice(1)), 1, filled=False)
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), block)
+
     def layouts(self, per_chunk: int) -> list[Layout]:
         """One for each batch, all with chunks of one shape."""
         per_chunk = min(per_chunk, power_of_two(self.largest))
-        if self.lengths is None:
-            sizes = [self.count if batch is None else len(batch) for batch in self.batches]
-            return [
-                situation_layout(n, per_chunk, b) for n, b in zip(sizes, self.batches, strict=True)
+        batches = self.batches
+        if self.seed is not None:
+            generator = np.random.default_rng(self.seed)
+            batches = [
+                generator.permutation(np.arange(self.count) if b is None else b) for b in batches
             ]
-        return [panel_layout(self.lengths, self.segment, per_chunk, b) for b in self.batches]
-
-    def shuffled(self, per_chunk: int, generator: np.random.Generator) -> Deal:
-        """With chunks that are random samples of their batch."""
-        most = max(1, self.most * self.per_chunk // per_chunk)
-        other = replace(self, per_chunk=per_chunk, most=most)
-        batches = [np.arange(self.count) if b is None else b for b in self.batches]
-        vars(other)["batches"] = list(map(generator.permutation, batches))
-        return other
+        if self.lengths is None:
+            sizes = [self.count if batch is None else len(batch) for batch in batches]
+            return [situation_layout(n, per_chunk, b) for n, b in zip(sizes, batches, strict=True)]
+        return [panel_layout(self.lengths, self.segment, per_chunk, b) for b in batches]
 
     def _require_together(
         self, pieces: Pieces, units: np.ndarray, first: np.ndarray, last: np.ndarray
@@ -104,9 +152,7 @@ class Deal:
         fault = (
             "which different processes read" if apart.any() else "and many others are as scattered"
         )
-        remedy = (
-            "Keep each in one file." if apart.any() else "Sort the rows by it, or raise memory=."
-        )
+        remedy = "Keep each in one file." if apart.any() else "Sort the rows by it first."
         unit = "situation" if self.lengths is None else "person"
         raise DataError(
             f"The rows of {unit} {quote(self.names[units[worst]])} lie apart in "

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxchoice.engine import checkpoint
 from jaxchoice.engine.blocks import Blocks
-from jaxchoice.engine.compiler import compiled
+from jaxchoice.engine.compiler import compiled, described
 from jaxchoice.engine.likelihood import Likelihood
 from jaxchoice.engine.objective import Objective
 from jaxchoice.errors import SpecificationError
@@ -60,10 +60,12 @@ def train(
     optimizer, free = optax.with_extra_args_support(optimizer), tuple(parameters.free.tolist())
     parts = []
     for likelihood, blocks in objective.parts:
-        if blocks.shared:
+        if blocks.distributed:
             raise SpecificationError("batch_size needs the data in one process. Leave it out.")
         alone = replace(blocks.runtime, devices=blocks.runtime.devices[:1], sharded=False)
-        batches = Blocks(blocks.deal.shuffled(size, generator), alone)
+        most = max(1, blocks.deal.most * blocks.deal.per_chunk // size)
+        batches = Blocks(replace(blocks.deal, per_chunk=size, most=most, seed=0), alone)
+        batches.start()
         parts += [(Steps(likelihood, optimizer, free), batches, i) for i in range(len(batches))]
     weights = objective.parts[0].blocks.deal.weights
     mass = np.float64(weights.mean() * parts[0][1].layouts[0].units.shape[1])
@@ -75,14 +77,13 @@ def train(
     def run(state: Any, steps: Steps, batches: Blocks, block: int, order: np.ndarray) -> Any:
         places = np.resize(order, batches.shapes.weights.shape[0])
         inputs = given, jax.device_get(state), batches.shapes, places, np.int64(len(order))
-        program, journal = compiled(Steps.over, (steps,), *inputs), checkpoint.current()
-        key = journal and checkpoint.digest(
-            program.fingerprint, batches.fingerprint, block, inputs[:2], order
-        )
-        if journal and key and (stored := journal.get(key)):
-            return jax.tree.unflatten(jax.tree.structure(state), stored)
-        state = program(*inputs[:2], batches[block], *inputs[3:])
-        if journal and key:
+        if journal := checkpoint.current():
+            code = described(Steps.over, (steps,), *inputs)[0]
+            key = checkpoint.digest(code, batches.deal.fingerprint, block, inputs[:2], order)
+            if stored := journal.get(key):
+                return jax.tree.unflatten(jax.tree.structure(state), stored)
+        state = compiled(Steps.over, (steps,), *inputs)(*inputs[:2], batches[block], *inputs[3:])
+        if journal:
             journal.put(key, jax.tree.leaves(state))
         return state
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxchoice.engine import checkpoint, schedules
 from jaxchoice.engine.blocks import Blocks
+from jaxchoice.engine.compiler import described
 from jaxchoice.engine.layout import Layout
 from jaxchoice.engine.schedules import Kernel, Result
 from jaxchoice.processes import gathered
@@ -31,20 +32,21 @@ def sweep(
 
     Results come in order, so sums are repeatable. Without ``per_unit``, only terms come.
     """
-    if blocks.shapes is None:
+    if not blocks.start():
         own: Callable[[], Iterator[Result]] = partial(iter, ())
     else:
         schedule = schedules.on_devices if blocks.runtime.sharded else schedules.in_threads
         own = partial(schedule, kernel, blocks, shared, share, per_unit)
         if (journal := checkpoint.current()) is not None:
             own = partial(_remembered, journal, own, kernel, blocks, shared, (share, per_unit))
-    yield from _of_all(kernel.__name__, own) if blocks.shared else own()
+    yield from _of_all(kernel.__name__, own) if blocks.distributed else own()
 
 
 def prepare(kernel: Kernel, blocks: Blocks, shared: Any) -> None:
     """Start compiling a kernel that will be needed later. Any error shows when it is run."""
-    if blocks.shapes is not None:
-        submit(_program, kernel, blocks, shared)
+    if blocks.start():
+        placed = jax.device_put(shared, blocks.runtime.placement(split=False))
+        submit(schedules.program, kernel, blocks, placed)
 
 
 def warm_up_share(units: int, parameters: int) -> float:
@@ -57,11 +59,6 @@ def total(results: Iterable[Result]) -> Any:
     return schedules.add(result.terms for result in results)
 
 
-def _program(kernel: Kernel, blocks: Blocks, shared: Any) -> Any:
-    placed = jax.device_put(shared, blocks.runtime.placement(split=False))
-    return schedules.program(kernel, blocks, placed)
-
-
 def _merged(results: list[Result]) -> Result:
     """As one. Without values for the units, it needs no layout."""
     if results[0].per_unit is None:
@@ -70,7 +67,7 @@ def _merged(results: list[Result]) -> Result:
     return Result(total(results), values, Layout.joined([result.layout for result in results]))
 
 
-def _some(results: Iterator[Result], limit: int) -> tuple[list[Result], bool]:
+def _up_to(results: Iterator[Result], limit: int) -> tuple[list[Result], bool]:
     """Results until their values pass a limit, and whether that was all."""
     found: list[Result] = []
     for result in results:
@@ -83,7 +80,7 @@ def _some(results: Iterator[Result], limit: int) -> tuple[list[Result], bool]:
 def _of_all(step: str, own: Callable[[], Iterator[Result]]) -> Iterator[Result]:
     results = chain.from_iterable(start() for start in [own])  # so that any error is shared
     while True:
-        parts = gathered(f"a pass for {step}", partial(_some, results, _MESSAGE))
+        parts = gathered(f"a pass for {step}", partial(_up_to, results, _MESSAGE))
         yield from (result for found, _ in parts for result in found)
         if all(done for _, done in parts):
             return
@@ -98,16 +95,19 @@ def _remembered(
     options: Any,
 ) -> Iterator[Result]:
     """A pass is named by its code, its data and its inputs, so a stored one is never stale."""
-    run = _program(kernel, blocks, shared)
-    key = checkpoint.digest(run.fingerprint, blocks.fingerprint, shared, options)
+    deal = blocks.deal
+    # On a chunk of a CPU's size, so that the name is the same on any hardware.
+    shared, chunk = jax.tree.map(np.asarray, shared), deal.usual
+    code, shapes = described(kernel.__func__, (kernel.__self__,), shared, chunk)
+    key = checkpoint.digest(code, deal.fingerprint, shared, options)
     if (stored := journal.get(key)) is None:
-        found, done = _some(results := own(), checkpoint.LARGEST)
+        found, done = _up_to(results := own(), checkpoint.LARGEST)
         if not done:
             return chain(found, results)
         terms, values, layout = _merged(found)
         stored = [*jax.tree.leaves(terms), *([] if values is None else [values]), *layout[:2]]
         journal.put(key, stored)
-    tree: Any = jax.tree.structure(run.out_info[0])
+    tree: Any = jax.tree.structure(shapes[0])
     terms, (*values, situations, units) = stored[: tree.num_leaves], stored[tree.num_leaves :]
     return iter(
         [Result(tree.unflatten(terms), values[0] if values else None, Layout(situations, units))]

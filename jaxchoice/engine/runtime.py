@@ -14,8 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxchoice.data.parquet import as_bytes
-from jaxchoice.errors import SpecificationError, require_option
+from jaxchoice.errors import SpecificationError, require_bytes, require_option
 
 AXIS = "units"
 _CPU_ROOM = 2**30  # bytes: what a CPU device counts as free, in sizing its chunks
@@ -57,7 +56,7 @@ class Runtime:
         sharded = (
             len(devices) > 1 or devices[0].platform != "cpu" or isinstance(device, list | tuple)
         )
-        return cls(tuple(devices), sharded, as_bytes(memory), precision == "mixed")
+        return cls(tuple(devices), sharded, require_bytes(memory), precision == "mixed")
 
     @classmethod
     def current(cls) -> Runtime:

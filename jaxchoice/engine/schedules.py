@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ def in_threads(
     loop = program(kernel, blocks, shared)
     room = [output.shape[0] for output in jax.tree.leaves(loop.out_info[1]) if per_unit]
     sizes = np.array([len(layout.units) for layout in blocks.layouts])
-    used = sizes * (blocks.resident or _some(len(blocks), share, _SPREAD))
+    used = sizes * (blocks.resident or _spread_blocks(len(blocks), share, _SPREAD))
     edges = np.ceil(np.append(0, used.cumsum()) * min(1, share * sizes.sum() / used.sum()))
     counts = np.diff(edges.astype(int)).clip(max=sizes)
 
@@ -87,7 +88,7 @@ def on_devices(
     kernel: Kernel, blocks: Blocks, shared: Any, share: float, per_unit: bool
 ) -> Iterator[Result]:
     """A block is one large chunk for each device. When memory runs out, they are made smaller."""
-    while True:
+    while blocks.start():
         try:
             with jax.enable_x64(True):
                 return iter(_launch(kernel, blocks, shared, share, per_unit))
@@ -99,6 +100,7 @@ def on_devices(
                 "The device cannot hold the work for a single case. Free its memory, or pass "
                 "device='cpu'."
             )
+    return iter(())
 
 
 def sharded(method: Any, owner: Any, mesh: Mesh, shared: Any, block: Any) -> Any:
@@ -118,13 +120,15 @@ def _launch(
     """All blocks are queued before the one wait. Only streaming waits more, to free room."""
     shared = jax.device_put(shared, blocks.runtime.placement(split=False))
     run, found = program(kernel, blocks, shared), []
-    chosen = np.flatnonzero(_some(len(blocks), share, 1)).tolist()
-    arrays = map(blocks.__getitem__, chosen) if blocks.resident else blocks.ahead(chosen)
-    for block, chunks in zip(chosen, arrays, strict=True):
-        terms, values = run(shared, chunks)
-        found.append((terms, values if per_unit else None))
-        if not blocks.holds(block) and len(found) > 1:
-            found[-2] = jax.device_get(found[-2])
+    chosen = np.flatnonzero(_spread_blocks(len(blocks), share, 1)).tolist()
+    with closing(
+        (blocks[b] for b in chosen) if blocks.resident else blocks.ahead(chosen)
+    ) as arrays:
+        for block, chunks in zip(chosen, arrays, strict=True):
+            terms, values = run(shared, chunks)
+            found.append((terms, values if per_unit else None))
+            if not blocks.holds(block) and len(found) > 1:
+                found[-2] = jax.device_get(found[-2])
     factor = share * len(blocks) / len(chosen)  # whole blocks seldom make the very share
     return [
         Result(
@@ -136,7 +140,7 @@ def _launch(
     ]
 
 
-def _some(count: int, share: float, least: int) -> np.ndarray:
+def _spread_blocks(count: int, share: float, least: int) -> np.ndarray:
     """A mask of evenly spread blocks, which hold at least the share."""
     return np.arange(count) % max(1, min(int(1 / share), count // least)) == 0
 

@@ -129,13 +129,14 @@ def _resumed(
     stream: Callable[[range], Iterator[Replicate]],
     count: int,
 ) -> Iterator[Replicate]:
-    """Estimates and errors that agree to nine digits are those of the same model and data."""
+    """The fit is known by its model and bounds, and by estimates and errors to nine digits."""
+    model = fit.model.title, fit.model.description, fit.nobs, fit._solution.parameters.bounds
     figures = [f"{value:.8e}" for value in (*fit.params, *fit.se)]
-    name = checkpoint.digest(figures, options, scheme.multipliers(0), scheme.multipliers(1))
+    name = checkpoint.digest(model, figures, options, scheme.multipliers(0), scheme.multipliers(1))
     stored = list(
         takewhile(bool, (journal.get(name + bytes(str(i), "ascii")) for i in range(count)))
     )
-    if (pieces := fit._sample.survey.table.pieces) is not None and pieces.shared:
+    if (pieces := fit._sample.survey.table.pieces) is not None and pieces.distributed:
         stored = stored[: min(gathered("resuming", stored.__len__))]
     for x, cause, covariance, j in cast(Any, stored):
         yield Replicate(

@@ -190,8 +190,8 @@ def _require_comparable(*fits: Any) -> None:
     if first.shape != second.shape or not np.array_equal(first, second):
         raise DataError(
             f"The fits are on different data ({fits[0].nobs:,} and {fits[1].nobs:,} cases), or on "
-            "other outcomes or weights, so their log-likelihoods cannot be compared. Fit both to "
-            "the same rows, dropping those with missing values first."
+            "other outcomes, weights or choice sets, so their likelihoods cannot be compared. Fit "
+            "both to the same rows, dropping those with missing values first."
         )
     if all(isinstance(fit.model, MLE) for fit in fits):  # any of its columns may be the outcome
         one, other = (

@@ -22,8 +22,8 @@ class ConditionalLogit(ChoiceModel[DiscreteFit]):
         A function ``utility(p, x)`` of one situation, or a formula
         ``"shared | chooser | per_alternative"``.
     params
-        For a function, its parameters: a start, :class:`Param`, :class:`Fixed` or
-        :class:`PerAlternative` for each name. For a formula, overrides by reported name.
+        For a function, its parameters: a start, ``Param``, ``Fixed`` or
+        ``PerAlternative`` for each name. For a formula, overrides by reported name.
     base
         For a formula, the alternative whose constant and chooser coefficients are 0. By default
         the first.

@@ -39,7 +39,7 @@ class CrossNestedLogit(NestedLogit):
     Parameters
     ----------
     utility, params, base, shared_lambda
-        As for :class:`NestedLogit`. ``params`` may also name ``alpha[train,public]``.
+        As for ``NestedLogit``. ``params`` may also name ``alpha[train,public]``.
     nests
         Such as ``{"old": ["train", "car"], "public": ["train", "bus"]}``. An alternative's
         allocations sum to 1, and all but that to its last nest are estimated. To fix them, give

@@ -34,7 +34,7 @@ class CustomChoiceModel(ChoiceModel[DiscreteFit]):
     Parameters
     ----------
     utility, params, base
-        As for :class:`ConditionalLogit`.
+        As for ``ConditionalLogit``.
     log_probabilities
         A JAX function of ``(p, x)`` that returns one value per alternative. ``x.utility`` and
         ``x.available`` describe one situation, and ``p`` holds the ``family_params``.

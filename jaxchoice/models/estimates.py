@@ -64,7 +64,7 @@ class Estimates(ABC):
 
     @property
     def params(self) -> pd.Series:
-        """The estimates. Parameters that were held are in :attr:`fixed`."""
+        """The estimates. Parameters that were held are in ``fixed``."""
         return pd.Series(self._uncertainty.estimates, self._names, name="estimate", copy=True)
 
     @property
@@ -157,7 +157,7 @@ class Estimates(ABC):
 
     @as_fitted
     def save(self, path: archive.PathLike) -> None:
-        """Write the fit as JSON, for :func:`load`. The file holds no code, and none of the rows."""
+        """Write the fit as JSON, for ``load``. The file holds no code, and none of the rows."""
         archive.write(path, self._snapshot()._content())
 
     def with_interval(self, interval: str) -> Self:

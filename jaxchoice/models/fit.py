@@ -281,8 +281,8 @@ class Fit(Estimates):
 
     def _describe_device(self) -> str:
         pieces = self._sample.survey.table.pieces
-        shared = pieces is not None and pieces.shared
-        return self._runtime.describe() + f", in each of {jax.process_count()} processes" * shared
+        several = pieces is not None and pieces.distributed
+        return self._runtime.describe() + f", in each of {jax.process_count()} processes" * several
 
     def _describe_optima(self) -> str:
         values = [round(self._reported(v), 2) for v in sorted(self._solution.reached, reverse=True)]

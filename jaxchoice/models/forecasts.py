@@ -121,7 +121,7 @@ class Forecasts(Estimates):
 
         The index is (changed, outcome). By default they are of the aggregate shares. With
         ``at="average"`` they are the mean of the situations' own, and ``at="each"`` gives those,
-        with a row per situation as :meth:`predict` does.
+        with a row per situation as ``predict`` does.
         """
         at = at if isinstance(at, str) else _as_dict(at)
         if isinstance(at, str):

@@ -48,7 +48,7 @@ class GMM(MomentModel[GMMFit]):
         A JAX function ``moments(p, x)`` that returns a vector, a list or a dict by name. Or a
         likelihood model, whose score is then used. Or a list of functions and at most one model.
     params
-        A start, :class:`Param` or :class:`Fixed` for each name. A model brings its own.
+        A start, ``Param`` or ``Fixed`` for each name. A model brings its own.
     instruments
         A formula such as ``"z1 + z2"``. The function then returns residuals, and each is
         multiplied by each instrument.
@@ -139,6 +139,10 @@ class GMM(MomentModel[GMMFit]):
         optimizer: Optimizer,
     ) -> Setup:
         survey, discrete = model._survey(data).unpack(), isinstance(model, DiscreteModel)
+        if survey.sampling is not None and self._functions:
+            raise SpecificationError(
+                "Moments on sampled alternatives would not hold. Use the whole choice sets."
+            )
         sample, design, own = model._specify(survey, columns, **sampling)
         if design.control is not None:
             raise SpecificationError(

@@ -51,7 +51,7 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
     Parameters
     ----------
     utility, params, base
-        As for :class:`ConditionalLogit`. In ``params``, ``time`` speaks for every class, and
+        As for ``ConditionalLogit``. In ``params``, ``time`` speaks for every class, and
         ``time[class2]`` for one.
     classes
         How many there are. They are numbered from the largest.

@@ -110,7 +110,7 @@ class LikelihoodFit(Fit):
             return validation.held_out(self.model, self._problem, self._theta, data, options)
 
     def cross_validate(self, folds: int = 5, *, seed: int = 0) -> pd.DataFrame:
-        """:meth:`score` on each fold, after a fit to the others. Persons stay whole."""
+        """``score`` on each fold, after a fit to the others. Persons stay whole."""
         with self._runtime.active():
             table = validation.cross_validate(self, folds, seed)
         if "failure" in table:
@@ -191,7 +191,7 @@ class DiscreteFit(LikelihoodFit, Forecasts):
 
     @property
     def rho2(self) -> float:
-        """McFadden's 1 - loglik / :attr:`loglik_equal_shares`."""
+        """McFadden's 1 - loglik / ``loglik_equal_shares``."""
         return 1 - self.loglik / self.loglik_equal_shares
 
     @cached_property

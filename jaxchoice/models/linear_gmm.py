@@ -160,7 +160,7 @@ class LinearGMM(Remembered, MomentModel[LinearFit]):
     centered
         Whether the moments' mean is subtracted before their covariance is taken.
     params
-        :class:`Fixed` or :class:`Param` for single coefficients, by reported name.
+        ``Fixed`` or ``Param`` for single coefficients, by reported name.
     """
 
     title = "Linear GMM"

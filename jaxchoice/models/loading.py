@@ -58,7 +58,7 @@ def load(
             return basis
 
         fit = _KINDS[content["kind"]](results, require, Runtime.current())
-        str(fit.summary())  # a file whose parts do not fit together fails here, and not later
+        str(fit.summary()), fit.cov  # parts that do not fit together fail here, and not later
         reason = plan.get("reason", "")
         refusal = None
         try:

@@ -47,7 +47,7 @@ class MixedLogit(PersonalModel[MixedFit]):
     Parameters
     ----------
     utility, params, base
-        As for :class:`ConditionalLogit`. ``params`` may also name ``sd[time]``.
+        As for ``ConditionalLogit``. ``params`` may also name ``sd[time]``.
     random
         The random parameters, as in ``{"time": jc.Normal(), "cost": jc.LogNormal(sign=-1)}``.
     correlated

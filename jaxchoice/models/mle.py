@@ -21,7 +21,7 @@ class MLE(LikelihoodModel[LikelihoodFit]):
         A JAX function ``loglik(p, x)`` that returns one number. ``p.name`` is a parameter, and
         ``x.name`` a column's value in one row.
     params
-        A start, :class:`Param` or :class:`Fixed` for each name.
+        A start, ``Param`` or ``Fixed`` for each name.
     """
 
     title = "Maximum likelihood"

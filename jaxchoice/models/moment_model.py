@@ -109,7 +109,7 @@ class MomentModel(ABC, Generic[Result]):
     def criterion(self, data: Any, **options: Any) -> Callable[[Any], jax.Array]:
         """n g'Wg as a pure JAX function of a vector ordered as ``fit.params``.
 
-        The options are those of :meth:`fit`, which is run to find the last step's W. Under
+        The options are those of ``fit``, which is run to find the last step's W. Under
         ``method="cue"``, W moves with the parameters.
         """
         fit = self.fit(data, **options)

@@ -55,7 +55,7 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
     Parameters
     ----------
     utility, params
-        As for :class:`ConditionalLogit`.
+        As for ``ConditionalLogit``.
     base
         The alternative that the errors' differences are taken from, and the base of a formula.
         By default the first.

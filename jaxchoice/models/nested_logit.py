@@ -26,7 +26,7 @@ class NestedLogit(ChoiceModel[DiscreteFit]):
     Parameters
     ----------
     utility, params, base
-        As for :class:`ConditionalLogit`. ``params`` may also name ``lambda[ground]``.
+        As for ``ConditionalLogit``. ``params`` may also name ``lambda[ground]``.
     nests
         Such as ``{"ground": ["bus", "car"]}``. A member may be another nest, by name or written
         in place: ``{"ground": ["car", {"public": ["bus", "train"]}]}``.

@@ -20,7 +20,7 @@ from jaxchoice.spec.utility import Design
 
 
 class RankedLogit(ChoiceModel[DiscreteFit]):
-    """A logit for full or partial rankings. Its arguments are those of :class:`ConditionalLogit`.
+    """A logit for full or partial rankings. Its arguments are those of ``ConditionalLogit``.
 
     Build the data with ``ChoiceData.from_long(df, rank=...)``. Predictions are the probabilities
     of being ranked first.

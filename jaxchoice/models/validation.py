@@ -56,6 +56,10 @@ def cross_validate(fit: Any, folds: int, seed: int) -> pd.DataFrame:
             f"Cross-validation needs a fit that converged, and no more folds than its "
             f"{counted(groups, scheme.noun)}."
         )
+    if sample.survey.sampling is not None:
+        raise SpecificationError(
+            "Folds would be scored on the sampled alternatives. Use fit.score on held-out data."
+        )
     fold = (np.random.default_rng(seed).permutation(groups) % folds)[scheme.groups]
     lines: list[dict[str, Any]] = []
     for number, replicate in enumerate(

@@ -13,6 +13,7 @@ import pandas as pd
 from jaxchoice.data.columns import Column, Labels, as_labels
 from jaxchoice.data.frame import Table
 from jaxchoice.data.lazy import LazyColumn
+from jaxchoice.errors import DataError, SpecificationError
 
 _SAMPLE = 2000  # rows, beside one for each level of a category
 
@@ -40,9 +41,12 @@ def by_piece(part: Any, table: Table, rows: np.ndarray) -> tuple[dict[str, Any],
     pieces = table.pieces
     assert pieces is not None
     some = _sample(part, table, rows)
-    if part.encoding is None:
-        part = replace(part, state=_state(part, table, rows, some))
-    columns, learned = part.evaluate_now(table, some)
+    try:
+        state = None if part.encoding else _state(part, table, rows, some)
+        columns, learned = replace(part, state=state).evaluate_now(table, some)
+        learned.evaluate_now(table, some[len(some) // 2 :])
+    except (DataError, SpecificationError):  # such as I(x - x.mean()), which needs all its rows
+        return part.evaluate_now(table, rows)
     live = np.zeros(len(table), bool)
     live[rows] = True
 

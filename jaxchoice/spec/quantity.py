@@ -98,6 +98,11 @@ def restrictions(
     pieces = [text] if isinstance(text, str) else list(text)
     sides = {}
     for piece in pieces:
+        if stray := re.search(r"(?<![\w.])_\d+", pattern.sub(" ", str(piece))):  # our own marks
+            raise SpecificationError(
+                f"The hypothesis has the unknown parameter {quote(stray[0])}. "
+                + suggestion(stray[0], parameters.places)
+            )
         coded = (
             pattern.sub(lambda match: f" _{known.index(match[1])} ", str(piece))
             .replace("==", "=")
@@ -129,7 +134,7 @@ def restrictions(
 
     try:
         trees = {name: ast.parse(code, mode="eval").body for name, code in sides.items()}
-    except SyntaxError:
+    except (SyntaxError, ValueError, RecursionError):
         trees = {}
     if not trees:
         raise SpecificationError(

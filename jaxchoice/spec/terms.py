@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from threading import Lock
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from jaxchoice.data.columns import (
     as_labels,
     as_numbers,
     positions,
+    refuse_many_numbers,
     refuse_numbers_as_text,
     refuse_times,
     unify_case,
@@ -28,6 +30,7 @@ from jaxchoice.errors import DataError, SpecificationError, listing, quote
 from jaxchoice.spec.formula_text import columns_named, first_line, plain_name
 from jaxchoice.spec.lazy_terms import by_piece
 
+_FILTERS = Lock()  # warnings' filters belong to the process, and pieces are computed in threads
 _PROBE_ROWS = 64
 MAX_LEVELS = 5000
 
@@ -176,6 +179,8 @@ class Part:
         if not labels.declared and name not in self.categories:
             refuse_times(labels, name, f" If they are categories, write C({name}).")
             refuse_numbers_as_text(labels, name, f" If they are categories, write C({name}).")
+        elif name not in self.categories:
+            refuse_many_numbers(labels, name, f" If they are categories, write C({name}).")
         _require_few_levels(labels, name)
         if len(labels.levels) < 2 and self.intercept:
             raise DataError(
@@ -196,7 +201,7 @@ class Part:
                 formula=formula, transform_state=state["transforms"], encoder_state=coded
             )
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
+            with _FILTERS, warnings.catch_warnings(), np.errstate(all="ignore"):
                 # Formulaic would code an unseen level as the base level.
                 warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
                 return spec.update(na_action=gaps).get_model_matrix(frame, context=self.context)

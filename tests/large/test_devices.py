@@ -62,7 +62,7 @@ def test_data_moves_once_and_the_host_waits_once_a_pass(monkeypatch):
     assert calls["device_get"] == calls["passes"] <= fit.iterations + 3
 
 
-def test_running_out_of_memory_shrinks_the_chunks_and_then_streams(monkeypatch):
+def test_running_out_of_memory_shrinks_the_chunks_and_then_streams(monkeypatch, tmp_path):
     frame, program = simulate(3000), schedules.program
 
     def tight(most):
@@ -75,7 +75,7 @@ def test_running_out_of_memory_shrinks_the_chunks_and_then_streams(monkeypatch):
 
     plain = logit(frame, "x + z", cov="robust")
     monkeypatch.setattr(schedules, "program", tight(100))
-    fit = logit(frame, "x + z", cov="robust", device=ONE)
+    fit = logit(frame, "x + z", cov="robust", device=ONE, checkpoint=tmp_path / "run")
     assert_same(fit, plain, 1e-9)
     assert not fit._problem.objective.parts[0].blocks.holds(0)
     monkeypatch.setattr(schedules, "program", tight(0))

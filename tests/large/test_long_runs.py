@@ -151,6 +151,7 @@ def test_sampling_all_of_them_changes_nothing():
         jc.LatentClassLogit("x", classes=2),
         jc.MultinomialProbit("x"),
         jc.ConditionalLogit(lambda p, x: p.x * (x.x - x.x.max()) ** 2, params={"x": 0}),
+        jc.GMM([jc.ConditionalLogit("x"), lambda p, x: (x.probability**2).sum() - 0.5]),
     ],
     ids=repr,
 )

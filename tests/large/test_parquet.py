@@ -88,11 +88,41 @@ def test_a_streamed_fit_saves_and_forecasts(tmp_path):
     )
 
 
+def test_what_writers_keep_beside_the_values_is_read(tmp_path):
+    frame, order = simulate(100)[["id", "x", "z"]], ["low", "mid", "high"]
+    level = np.take(order, (frame.id + 1) % 3)
+    frame = frame.assign(
+        level=pd.Categorical(level, order, ordered=True),
+        kind=pd.Categorical(frame.id % 4),
+        firm=2**60 + frame.id,
+        year=2020 + (frame.id > 49),
+    )
+    model = jc.OrderedLogit("level ~ x + kind + C(year)")
+    expected = model.fit(frame, cluster="firm")
+    for year, rows in frame.groupby("year"):
+        (folder := tmp_path / "parts" / f"year={year}").mkdir(parents=True)
+        for number, start in enumerate(range(0, 150, 13)):
+            part = rows[start : start + 13].drop(columns="year")
+            part.to_parquet(folder / f"{number}.parquet", index=False, write_statistics=False)
+    fit = model.fit(tmp_path / "parts", cluster="firm", memory="10kB")
+    assert_same(fit, expected)
+    assert_allclose(fit.predict(), expected.predict())
+    enum = pl.DataFrame({"x": frame.x.to_numpy(), "level": pl.Series(level, dtype=pl.Enum(order))})
+    enum.write_parquet(path := tmp_path / "polars.parquet")
+    assert_same(jc.OrderedLogit("level ~ x").fit(path), jc.OrderedLogit("level ~ x").fit(frame))
+
+
+def test_terms_that_read_other_rows_get_them_all(tmp_path):
+    frame, formula = simulate(200), "I(x / x.max()) + C(pd.qcut(z, 3))"
+    assert_same(
+        jc.ConditionalLogit(formula).fit(streamed(written(frame, tmp_path))),
+        jc.ConditionalLogit(formula).fit(long(frame)),
+    )
+
+
 def test_bad_files_are_named(tmp_path, monkeypatch):
     frame = simulate(200)
     data = streamed(written(frame.sample(frac=1, random_state=0), tmp_path, [300], 20))
-    with pytest.raises(jc.SpecificationError, match="depends on other rows"):
-        logit(data, "I(x - x.mean())")
     monkeypatch.setattr(dealing, "_SMALL", 0)
     with pytest.raises(
         jc.DataError, match=r"situation \d+ lie apart in .*0.parquet and .*1.parquet"
@@ -105,7 +135,7 @@ def test_bad_files_are_named(tmp_path, monkeypatch):
         ),
         (
             lambda: frame[300:].astype({"x": str}).to_parquet(tmp_path / "1.parquet"),
-            "'x' holds text in",
+            "'x' holds numbers in .* and text in",
         ),
         (lambda: frame.to_csv(tmp_path / "notes.csv"), "notes.csv is not a Parquet file"),
     ]:
