@@ -3,20 +3,27 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 # Extra constraints on the install, such as PINS='jax==0.10.*'.
 PINS ?=
+# Which tests to run, as arguments of pytest. By default all.
+TESTS ?=
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/travel_mode.py
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 $(TESTS)
 
 lint: $(VENV)/installed
 	$(VENV)/bin/python -m pip install --quiet --editable '.[lint]'
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+docs: $(VENV)/installed
+	$(VENV)/bin/python -m pip install --quiet --editable '.[docs]'
+	$(VENV)/bin/mkdocs build --quiet
 
 bench: $(VENV)/installed $(PEERS)/installed
 	$(VENV)/bin/python -m benchmarks --peers $(PEERS)/bin/python $(ONLY)

@@ -1,32 +1,34 @@
-"""Simulated data: the return to schooling, with distance to a college as the instrument."""
+"""Simulated data: the return to schooling by OLS, IV and efficient GMM, and a score as moments."""
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 import jaxchoice as jc
 
-RETURN = 0.08
-
 rng, size = np.random.default_rng(0), 20_000
+truth = {"Intercept": 1.0, "experience": 0.02, "schooling": 0.08}
 ability = rng.normal(size=size)  # raises both schooling and pay, and is not in the data
-people = pd.DataFrame(
-    {
-        "experience": rng.uniform(0, 30, size),
-        "near_college": rng.random(size) < 0.5,
-        "tuition": rng.uniform(1, 5, size),
-    }
-)
-people["schooling"] = (
-    13 + people.near_college - 0.3 * people.tuition + ability + rng.normal(size=size)
-).round()
-luck = rng.normal(size=size) * (0.2 + people.experience / 100)
-people["wage"] = np.exp(
-    1 + RETURN * people.schooling + 0.02 * people.experience + 0.15 * ability + luck
-)
+people = pd.DataFrame({"experience": rng.uniform(0, 30, size), "tuition": rng.uniform(1, 5, size)})
+people["near_college"] = rng.random(size) < 0.5
+people["schooling"] = 13 + people.near_college - 0.3 * people.tuition + ability
+luck = rng.normal(size=size) * people.tuition**2 / 20  # its uneven spread is what GMM gains from
+people["wage"] = np.exp(1 + 0.08 * people.schooling + 0.02 * people.experience + ability / 9 + luck)
 
-ols = jc.LinearGMM("np.log(wage) ~ experience + schooling").fit(people)
-iv = jc.LinearGMM("np.log(wage) ~ experience + [schooling ~ near_college + tuition]").fit(people)
+formula = "log(wage) ~ experience + [schooling ~ near_college + tuition]"
+fit = jc.LinearGMM(formula).fit(people)
+fits = {
+    "OLS": jc.LinearGMM("log(wage) ~ experience + schooling").fit(people),
+    "2SLS": jc.LinearGMM(formula, method="2sls").fit(people),
+    "GMM": fit,
+}
+print(jc.compare(fits), fit.endogeneity_test(), fit.table().assign(truth=truth), sep="\n\n")
 
-print(iv.summary(), iv.endogeneity_test(), sep="\n\n", end="\n\n")
-print(f"The true return is {RETURN}. OLS, which credits schooling with ability, says", end=" ")
-print(f"{ols.params['schooling']:.3f}.\nThe Anderson-Rubin 95% set:\n{iv.anderson_rubin()}")
+# A likelihood's score is a set of moments, whose GMM fit is that likelihood's with robust errors.
+people["graduate"] = people.schooling > 13
+probit = jc.BinaryProbit("graduate ~ near_college + tuition")
+same = {"likelihood": probit.fit(people, cov="robust"), "its score": jc.GMM(probit).fit(people)}
+print(f"\n{jc.compare(same)}\n\nA year of school raises pay by {fit.params['schooling']:.1%}.")
+
+jc.plot.coefficients(fits, names=["schooling"])
+pyplot.show()

@@ -4,7 +4,9 @@ import re
 import runpy
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from matplotlib import pyplot
 
 from tests.reference.cases import FOLDER
 
@@ -19,9 +21,14 @@ def test_example(script, capsys, monkeypatch):
     if not all(path.exists() for path in arguments):
         pytest.skip("../shared/reference is absent")
     monkeypatch.setattr("sys.argv", list(map(str, [script, *arguments])))
-    runpy.run_path(str(script))
+    names = runpy.run_path(str(script))
+    pyplot.close("all")
+    if "truth" in names:
+        truth, fit = pd.Series(names["truth"]), names["fit"]
+        assert script.read_text().startswith('"""Simulated data')
+        assert ((fit.params - truth) / fit.se)[truth.index].abs().lt(3).all()
     printed = capsys.readouterr().out
-    assert "estimate" in printed and "FAILED" not in printed
+    assert printed and "FAILED" not in printed
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
