@@ -55,28 +55,24 @@ def calibrate(
             return np.log(found[..., 0].T / target), found[:, 0, 1:] / found[:, 0, :1]
 
     x = known.estimates
+    (miss,), slopes = misses(x[None], True)
     for _ in range(_STEPS):
-        (miss,), slopes = misses(x[None], True)
         if not np.isfinite(slopes).all():
             population.refuse_undefined()
             break
         # Weighted by the shares, the misses that no constant can mend are of second order.
-        correct = (
-            moves
-            @ np.linalg.pinv(np.sqrt(target)[:, None] * slopes @ moves, 1e-11)
-            * np.sqrt(target)
-        )
+        root = np.sqrt(target)
+        correct = moves @ np.linalg.pinv(root[:, None] * slopes @ moves, 1e-11) * root
         if abs(miss).max() < _GOAL:
             turn = np.eye(len(x)) - correct @ slopes
             return _moved(known, x, turn, misses, correct)
-        step, size = correct @ miss, target @ miss**2
-        for _ in range(20):
-            if target @ misses((x - step)[None])[0][0] ** 2 < size:
+        for step in np.outer(0.5 ** np.arange(20), correct @ miss):
+            (trial,), slopes = misses((x - step)[None], True)
+            if target @ trial**2 < target @ miss**2:
                 break
-            step /= 2
         else:
             break
-        x = x - step
+        x, miss = x - step, trial
     worst = population.survey.labels[offered][np.nanargmax(np.nan_to_num(abs(miss)))]
     raise SpecificationError(
         f"No constants give these shares: {quote(worst)} stays furthest off. A share cannot pass "

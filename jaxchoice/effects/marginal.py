@@ -14,7 +14,6 @@ from jaxchoice.effects.population import Population, stacked
 from jaxchoice.effects.predict import each_situation
 from jaxchoice.effects.sums import Kernels, lines_of, over, times
 from jaxchoice.effects.view import Direction, Setting
-from jaxchoice.engine.closed_form import ClosedForm
 from jaxchoice.errors import SpecificationError, quote
 from jaxchoice.inference.figures import Figures
 from jaxchoice.spec.variables import Variable
@@ -134,10 +133,13 @@ def _slopes(population: Population, variables: Sequence[Variable]) -> Effects:
         return lambda thetas, slopes: {}
     extras: list[np.ndarray] = []
     directions = {v: population.direction(v.name, extras) for v in variables}
-    objective, constant = population.objective, {}
-    if isinstance(objective.parts[0].likelihood, ClosedForm):
-        found = {v: constant_slopes(population, direction) for v, direction in directions.items()}
-        constant = {v: groups for v, groups in found.items() if groups is not None}
+    objective, spans = population.objective, [group.span for group in population.utility.groups]
+    constant = {
+        variable: groups
+        for variable, direction in directions.items()
+        if (groups := constant_slopes(population, direction)) is not None
+        and all(population.likelihood.is_common(spans[group]) for group in groups)
+    }
     each, whole = (
         [v for v in directions if v.attribute is a and v not in constant] for a in (True, False)
     )
@@ -145,7 +147,7 @@ def _slopes(population: Population, variables: Sequence[Variable]) -> Effects:
         (*(directions[v] for v in each), *[()] * bool(constant)),
         tuple(directions[v] for v in whole),
     )
-    sums, spans = population.sums(measure, extras), [g.span for g in population.utility.groups]
+    sums = population.sums(measure, extras)
 
     def evaluate(thetas: np.ndarray, slopes: bool) -> dict[Hashable, np.ndarray]:
         found = sums(thetas, slopes)

@@ -25,9 +25,9 @@ from jaxchoice.spec.draws import MAX_DRAWS
 _POINTS = 32  # in one pass
 _TANGENT_CELLS = 2**19  # a chunk's slopes are taken for so few parameters at a time
 # The least draws for a unit and for all together. Errors of simulation cancel between the units.
-_SPREAD_DRAWS = 32, 2**16  # for standard errors and replicates
-_CHEAP = 2**18  # situations times draws, below which fewer draws would save nothing
+_SPREAD_DRAWS = 32, 2**14  # for standard errors and replicates
 _EFFECT_DRAWS = 256, 2**20  # for effects. Shares take all, and so equal the mean prediction
+_FEW_SITUATIONS = 2048  # up to which 128 draws are cheap
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,11 @@ class Sums:
         draws, most = (
             max(each, power_of_two(total / count)) for each, total in (_SPREAD_DRAWS, _EFFECT_DRAWS)
         )
-        draws = max(draws, power_of_two(_CHEAP / len(self._objective.parts[0].blocks.deal.sets)))
+        if len(self._objective.parts[0].blocks.deal.sets) <= _FEW_SITUATIONS:
+            draws = max(draws, 128)
         most = MAX_DRAWS if isinstance(self._measure, Market) else most
+        if len(thetas) == 1 and not slopes:
+            return self._run(thetas, False, most)
         anchor = thetas if len(thetas) == 1 else self._objective.parameters.values[None]
         rough = self._run(np.vstack([thetas, anchor][: 1 + (len(thetas) > 1)]), slopes, draws)
 

@@ -60,6 +60,9 @@ class ClosedForm(Likelihood):
         own = self.utility.size + np.array(self.free, np.intp)
         return np.append(self.utility.entries(self.dense + self.diagonal), own)
 
+    def is_common(self, places: slice) -> bool:
+        return True
+
     def on(
         self,
         survey: Survey,

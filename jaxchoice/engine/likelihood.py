@@ -65,6 +65,10 @@ class Likelihood(ABC):
         """Whether the probabilities at each draw are the logit's."""
         return True
 
+    def is_common(self, places: slice) -> bool:
+        """Whether these of the utility's parameters are the same in every draw or class."""
+        return False
+
     def each(self, shared: Shared, chunk: Chunk) -> tuple[Any, jax.Array]:
         return (), self.contributions(shared, chunk)[None]
 

@@ -91,6 +91,10 @@ class Mixture(Likelihood):
     def has_details(self) -> bool:
         return self.adaptive
 
+    def is_common(self, places: slice) -> bool:
+        moves = any(places.start <= taste.place < places.stop for taste in self.mixed.tastes)
+        return self.mixed.price is None and not moves
+
     def on(
         self, sample: Sample, design: Design, traits: np.ndarray, count: int, seed: int
     ) -> tuple[Part, Draws]:

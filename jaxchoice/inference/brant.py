@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxchoice.engine.compiler import compiled
 from jaxchoice.engine.objective import Objective
 from jaxchoice.errors import IdentificationError
 from jaxchoice.families.links import Link
@@ -70,7 +71,7 @@ def _model_based(
     rows, parameters = design.survey.sets.first_rows, splits[0].objective.parameters
     terms = np.column_stack([*(column[rows] for column in design.columns), -np.ones(len(rows))])
     indices = np.array([terms @ parameters.expand(split.estimates) for split in splits])
-    slope = jax.jit(jax.grad(lambda index: link.log_cdf(index).sum()))
+    slope = compiled(_log_cdf_slope, (link,), indices)
     if_above, if_below = np.asarray(slope(indices)), np.asarray(slope(-indices))
     terms, places = terms[:, parameters.free], range(len(splits))
     return np.block(
@@ -82,3 +83,7 @@ def _model_based(
             for i in places
         ]
     )
+
+
+def _log_cdf_slope(link: Link, indices: jax.Array) -> jax.Array:
+    return jax.grad(lambda at: link.log_cdf(at).sum())(indices)

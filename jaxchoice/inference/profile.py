@@ -18,20 +18,24 @@ def profile_limit(
     lower, upper = (bound.copy() for bound in objective.parameters.bounds)
     edge = upper[place] if path[place] > 0 else lower[place]
     furthest = (edge - top.x[place]) / path[place]
-    inner, outer, x, distance = 0.0, np.inf, top.x, min(1.0, furthest)
+    inner, outer, distance = 0.0, np.inf, min(1.0, furthest)
+    x, last, settled = top.x, 0.0, top.x  # the latest optimum, its distance, and that at inner
     for _ in range(60):
         lower[place] = upper[place] = (
             edge if distance == furthest else top.x[place] + distance * path[place]
         )
-        guesses = (np.clip(guess, lower, upper) for guess in (x + (distance - inner) * path, x))
-        point = max(map(objective, guesses), key=lambda p: p.value if p.finite else -np.inf)
+        point = objective(np.clip(x + (distance - last) * path, lower, upper))
+        if not (point.finite and top.value - point.value < root**2):  # the path has bent away
+            both = point, objective(np.clip(settled, lower, upper))
+            point = max(both, key=lambda p: p.value if p.finite else -np.inf)
         reached, slope = np.inf, 0.0
         if point.finite:
-            point = newton(objective, point, (lower, upper), 100).point
+            point = newton(objective, point, (lower, upper), 100, goal=1e-8).point
             if local_model(point, (lower, upper)).decrement > 1e-4:
                 return np.nan
             reached = np.sqrt(max(2 * (top.value - point.value), 1e-300))
             slope = -point.gradient[place] * path[place] / reached
+            x, last = point.x, distance
         if abs(reached - root) < 1e-6 or outer - inner < 1e-9:
             return float(lower[place])
         if reached > root:
@@ -39,7 +43,7 @@ def profile_limit(
         elif distance == furthest or distance > 1e4:
             return float(edge)
         else:
-            inner, x = distance, point.x
+            inner, settled = distance, point.x
         guess = distance + (root - reached) / slope if slope > 0 else np.inf
         limit = min(outer, 4 * distance)
         distance = min(

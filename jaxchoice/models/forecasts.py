@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -13,17 +12,17 @@ import pandas as pd
 
 from jaxchoice.effects import calibration, marginal
 from jaxchoice.effects import scenario as markets
-from jaxchoice.effects.population import MAX_GROUPS, Population
+from jaxchoice.effects.averaging import At, averaged, read_at
+from jaxchoice.effects.population import Population
 from jaxchoice.effects.tastes import spread_of
 from jaxchoice.effects.willingness import Willingness
-from jaxchoice.errors import SpecificationError, quote, require_option, warn
+from jaxchoice.errors import SpecificationError, quote, warn
 from jaxchoice.inference.figures import Figures, joined
 from jaxchoice.inference.intervals import require_level
 from jaxchoice.models.estimates import Estimates, as_fitted
 from jaxchoice.models.populations import Populations
 
 Like = Mapping[Any, Hashable] | None
-At = str | Mapping[Any, Any]
 
 
 class Forecasts(Estimates):
@@ -123,19 +122,17 @@ class Forecasts(Estimates):
         ``at="average"`` they are the mean of the situations' own, and ``at="each"`` gives those,
         with a row per situation as ``predict`` does.
         """
-        at = at if isinstance(at, str) else _as_dict(at)
-        if isinstance(at, str):
-            require_option("at", at, ("observed", "means", "average", "each"))
+        at = read_at(at, "average", "each")
         if at == "each" and by is not None:
             raise SpecificationError("at='each' has a row for each situation. Leave out by=.")
         population = self._populations.of(data, False if at == "each" else weights, like).unpacked()
-        own, averaged = population.fitted.variable(variable), at == "average"
+        own, of_each = population.fitted.variable(variable), at == "average"
         if at == "each":
             return _announced(marginal.each_elasticity(population, own), population.doubts)
         return self._averaged(
             population,
-            lambda view: marginal.elasticities(view, own, averaged),
-            "observed" if averaged else at,
+            lambda view: marginal.elasticities(view, own, of_each),
+            "observed" if of_each else at,
             by,
             level,
         )
@@ -184,7 +181,7 @@ class Forecasts(Estimates):
         shares = np.atleast_1d(quantiles).tolist()
         if not shares or not all(isinstance(q, float) and 0 < q < 1 for q in shares):
             raise SpecificationError(f"quantiles must lie between 0 and 1, not {quantiles!r}.")
-        rowless, at = data is None and by is None, at if isinstance(at, str) else _as_dict(at)
+        rowless, at = data is None and by is None, read_at(at)
         population = self._populations.of(data, weights, like, of_utility=True, rowless=rowless)
         population = population.unpacked() if at == "means" else population
         pair = population.fitted.variable(variable), population.fitted.variable(cost)
@@ -224,7 +221,7 @@ class Forecasts(Estimates):
                 raise SpecificationError(f"by= needs the same groups of {quote(by)} on both sides.")
             views = [((label,), first[label], group) for label, group in groups.items()]
         parts = [(key, markets.scenario(old, new, own, welfare)) for key, old, new in views]
-        return self._table(joined(parts, [by] * (by is not None)), level, [before, after])
+        return self._table(joined(parts, [by] * (by is not None)), [before, after], level)
 
     @as_fitted
     def calibrate(
@@ -290,33 +287,9 @@ class Forecasts(Estimates):
         level: float,
     ) -> pd.DataFrame:
         require_level(level)
-        if isinstance(at, str):
-            require_option("at", at, ("observed", "means"))
-        given, means = ({}, at == "means") if isinstance(at, str) else (_as_dict(at), False)
-        changes = [
-            (name, *pair)
-            for name, value in given.items()
-            for pair in (value.items() if isinstance(value, Mapping) else [(None, value)])
-        ]
-        grids = {
-            name if label is None else f"{name}[{label}]": list(values)
-            for name, label, values in changes
-            if np.ndim(values) == 1
-        }
-        if not 0 < np.prod([len(values) for values in grids.values()]) <= MAX_GROUPS:
-            raise SpecificationError(f"at= must give from 1 to {MAX_GROUPS:,} sets of values.")
-        population = population.unpacked() if means else population
-        parts, views = [], []
-        for values in product(*grids.values()):
-            picked = iter(values)
-            own = [(*which, next(picked) if np.ndim(v) == 1 else v) for *which, v in changes]
-            moved = population.at(own) if own else population
-            for label, group in [(None, moved)] if by is None else moved.groups(by):
-                views.append(group.at_means() if means else group)
-                parts.append(((*values, *[label] * (by is not None)), figures_of(views[-1])))
-        return self._table(joined(parts, [*grids, *[by] * (by is not None)]), level, views)
+        return self._table(*averaged(population, figures_of, at, by), level)
 
-    def _table(self, figures: Figures, level: float, views: Sequence[Population]) -> pd.DataFrame:
+    def _table(self, figures: Figures, views: Sequence[Population], level: float) -> pd.DataFrame:
         known, doubts = self._uncertainty, [doubt for view in views for doubt in view.doubts]
         if self.converged:  # a parameter on its bound is held there, as it is for the others
             known = replace(known, reliable=np.ones_like(known.reliable))
@@ -331,14 +304,6 @@ class Forecasts(Estimates):
             return found
 
         return _announced(known.table(figures._replace(evaluate=evaluate), level), doubts)
-
-
-def _as_dict(at: Any) -> dict[Any, Any]:
-    if not isinstance(at, Mapping | pd.Series) or any(value is None for _, value in at.items()):
-        raise SpecificationError(
-            "at must be 'observed', 'means', or values by column: {'age': 40}."
-        )
-    return dict(at.items())
 
 
 def _announced(table: pd.DataFrame, doubts: Sequence[str]) -> pd.DataFrame:
