@@ -138,6 +138,78 @@ def test_other_files(name):
     check(FILES[name][0](), FILES[name][1])
 
 
+def people(size=240):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(1, 1, size), "id": np.arange(size) // 6})
+    frame["y"] = (frame.x + rng.logistic(size=size) > 1) * 1
+    return frame.assign(
+        label=np.resize(["north", "south", "east"], size), id="p" + frame.id.map(str)
+    )
+
+
+ROLES = {
+    "regressor": ("label", lambda frame: jc.BinaryLogit("y ~ x + label").fit(frame)),
+    "in C()": ("label", lambda frame: jc.BinaryLogit("y ~ x + C(label)").fit(frame)),
+    "instrument": ("label", lambda frame: jc.LinearGMM("y ~ [x ~ label]").fit(frame)),
+    "outcome": ("label", lambda frame: jc.MultinomialLogit("label ~ x").fit(frame, missing="drop")),
+    "cluster": ("id", lambda frame: jc.BinaryLogit("y ~ x").fit(frame, cluster="id")),
+    "fixed effect": ("id", lambda frame: jc.FixedEffectsLogit("y ~ x", person="id").fit(frame)),
+    "person": (
+        "id",
+        lambda frame: jc.ChoiceData.from_wide(frame, choice="y", alternatives=[0, 1], person="id"),
+    ),
+}
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("stray", [".", "-", "NA", "#N/A", str.upper])
+def test_a_mark_for_a_gap_or_a_second_spelling_is_never_one_more_label(role, stray):
+    (name, use), frame = ROLES[role], people()
+    frame.loc[7, name] = stray(frame[name][7]) if callable(stray) else stray
+    with pytest.raises(jc.DataError, match=f"'{name}'.*(missing value|letter case)"):
+        use(pl.read_csv(csv(frame).encode()))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["NA", "EU", "APAC"], ["-", "o", "+"], pd.Categorical([".", "a", "A"]), ["r1", "r2", "r3"]],
+    ids=str,
+)
+def test_odd_labels_that_are_real_give_the_fit_of_plain_ones(labels):
+    frame, model = people(), jc.BinaryLogit("y ~ x + label")
+    odd = frame.assign(label=pd.Series(labels).take(frame.index % 3).array)
+    assert_allclose(model.fit(odd).predict(), model.fit(frame).predict(), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "form", ["{} min", "{} kr", "{}k", "0:{}", "{}00 km", "R$ {}.25", "EUR {}", "2020-01-{}"]
+)
+def test_a_few_levels_of_a_measure_are_not_taken_for_a_category(form):
+    frame = people().assign(wait=np.resize([form.format(n) for n in (10, 20, 30)], 240))
+    with pytest.raises(jc.DataError, match=r"'wait' holds (numbers as text|dates).*C\(wait\)"):
+        jc.BinaryLogit("y ~ wait").fit(frame)
+    assert len(jc.BinaryLogit("y ~ C(wait)").fit(frame).params) == 3
+
+
+def test_numbers_with_one_value_label_from_stata_are_not_a_category():
+    frame = people().assign(hours=np.resize([10, 20, 30, 99], 240))
+    frame.to_stata(file := io.BytesIO(), value_labels={"hours": {99: "Refused"}})
+    with pytest.raises(jc.DataError, match=r"'hours' holds numbers as a category.*'Refused'"):
+        jc.BinaryLogit("y ~ hours").fit(pd.read_stata(io.BytesIO(file.getvalue())))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [jc.LinearGMM("y ~ x"), jc.GMM(lambda p, x: (x.x - p.mean)[None], params={"mean": 0.0})],
+    ids=repr,
+)
+def test_a_row_of_totals_is_no_observation(model):
+    frame = people()
+    text = csv(frame) + f"{frame.x.sum():.1f},Total,{frame.y.sum()},\n"
+    with pytest.raises(jc.DataError, match=r"last row, 240, .* totals"):
+        model.fit(pd.read_csv(io.StringIO(text)))
+
+
 def test_categories_that_begin_with_numbers_stay_categories():
     frame = simulate(300)
     for bands in (

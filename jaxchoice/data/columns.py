@@ -9,17 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data.misreading import refuse_gaps_as_labels, refuse_numbers_as_text, refuse_times
 from jaxchoice.errors import DataError, listing, quote
 
 _FLAGS = dict.fromkeys(("1", "1.0", "yes", "y", "true", "t"), 1) | dict.fromkeys(
     ("0", "0.0", "no", "n", "false", "f"), 0
 )
-_NUMBER_AS_TEXT = (
-    r"[-+\u2212(]?[$€£¥]?\s?(?:\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?|[.,]\d+)\s?[%€$£)]?"
-)
-_MEASURE_AS_TEXT = r"[^\d\s]{0,3}\s?-?\d[\d.,:]*\s?[^\d\s]{0,8}"  # such as "35 min" or "1:30"
-_BLANK = r"\W*|n/?a|nan|null|none|missing|#\w+\W?|#n/a"
-_MANY_LEVELS = 20  # more than a category of ages or sizes has
 
 
 @dataclass(frozen=True)
@@ -138,61 +133,24 @@ def as_numbers(column: Column, name: Hashable) -> np.ndarray:
     numeric = pd.api.types.is_numeric_dtype(labels.levels)
     meaning = labels.levels.to_numpy(float) if numeric else flag_levels(labels)
     if np.isnan(meaning).any():
-        refuse_times(labels, name)
-        refuse_numbers_as_text(labels, name)
+        refuse_times(labels.levels, name)
+        refuse_numbers_as_text(labels.levels, labels.codes, name)
+        refuse_gaps_as_labels(labels.levels, name)
         raise DataError(
             f"Column {quote(name)} must hold numbers, but it holds {listing(labels.levels, 5)}. "
-            "Make a 0/1 column for each category that you need."
+            "Convert it, or make a 0/1 column for each category that you need."
         )
     return np.append(meaning, np.nan)[labels.codes]
 
 
-def refuse_times(labels: Labels, name: Hashable, hint: str = "") -> None:
-    if labels.levels.inferred_type.startswith(("date", "time", "period")):
-        raise DataError(
-            f"Column {quote(name)} holds dates or durations. Convert it to numbers in the unit "
-            f"that you want, as with .dt.total_seconds() / 60.{hint}"
-        )
-
-
-def refuse_numbers_as_text(labels: Labels, name: Hashable, hint: str = "") -> None:
-    """Numbers that were read as text must not pass for categories."""
-    text = labels.levels.astype(str)
-    numeric = np.asarray(text.str.fullmatch(_NUMBER_AS_TEXT))
-    measures = np.asarray(text.str.fullmatch(_MEASURE_AS_TEXT) & text.str.match(r"[-$€£¥\d]"))
-    numeric = numeric | (measures & (measures.sum() > _MANY_LEVELS))
-    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(text))
-    counts[np.asarray(text.str.fullmatch(_BLANK, case=False))] = 0
-    if numeric.any() and (
-        2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > _MANY_LEVELS
-    ):
-        words = labels.levels[~numeric]
-        beside = f", beside {listing(words, 5)}" if len(words) else ""
-        raise DataError(
-            f"Column {quote(name)} holds numbers as text ({listing(labels.levels[numeric], 3)}"
-            f"{beside}). Convert it to numbers, or read the file again with the right decimal "
-            f"mark and missing-value codes.{hint}"
-        )
-
-
-def refuse_many_numbers(labels: Labels, name: Hashable, hint: str = "") -> None:
-    """A column that was made categorical may still be a measure, as by ``dtype="category"``."""
-    if labels.ordered or len(labels.levels) <= _MANY_LEVELS:
-        return
-    text = labels.levels.astype(str)
-    decimals = text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*")
-    if 2 * decimals.sum() > len(text):
-        raise DataError(
-            f"Column {quote(name)} holds numbers as a category, with {len(text)} levels such as "
-            f"{listing(text[decimals], 3)}. Convert it, as with astype(float).{hint}"
-        )
-
-
-def unify_case(labels: Labels, name: Hashable) -> Labels:
-    """Merge "Yes" with "yes". Other labels that differ only in case are too doubtful to merge."""
-    if labels.levels.inferred_type != "string":
+def checked_labels(labels: Labels, name: Hashable) -> Labels:
+    """Fit to group cases by. "Yes" merges with "yes", but other such pairs are too doubtful to."""
+    kind = labels.levels.inferred_type
+    if not labels.declared and kind.startswith(("string", "mixed")):
+        refuse_gaps_as_labels(labels.levels, name)
+    if kind != "string":
         return labels
-    folded = labels.levels.str.casefold()
+    folded = labels.levels.str.lower()
     if folded.is_unique:
         return labels
     if folded.isin(list(_FLAGS)).all():
@@ -202,7 +160,7 @@ def unify_case(labels: Labels, name: Hashable) -> Labels:
     raise DataError(
         f"Column {quote(name)} has labels that differ only in letter case: "
         f"{listing(labels.levels[folded.duplicated(keep=False)])}. Spell each one way, or make "
-        "the column categorical if they really differ."
+        "the column categorical (in Polars, an Enum) if they really differ."
     )
 
 

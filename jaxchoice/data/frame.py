@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxchoice.data.chunked import ChunkedColumn
-from jaxchoice.data.columns import Column, Labels, as_labels, is_missing, tidy
+from jaxchoice.data.columns import Column, Labels, as_labels, checked_labels, is_missing, tidy
 from jaxchoice.data.lazy import Pieces
 from jaxchoice.errors import DataError, UnknownColumnError, counted, listing, quote, suggestion
 
@@ -114,6 +114,10 @@ class Frame:
                 "If they are empty rows of the file, drop those."
             )
         return as_labels(column)
+
+    def groups(self, name: Hashable) -> Labels:
+        """Likewise for persons or alternatives, where a stray spelling would pass unnoticed."""
+        return checked_labels(self.ids(name), name)
 
     def to_pandas(self) -> pd.DataFrame:
         return self._frame if isinstance(self._frame, pd.DataFrame) else self._frame.to_pandas()

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Labels, as_flags, as_numbers, combine, unify_case
+from jaxchoice.data.columns import Labels, as_flags, as_numbers, combine
 from jaxchoice.data.frame import Frame, describe_rows
 from jaxchoice.data.ranks import read_ranks
 from jaxchoice.data.sets import ChoiceSets, require_size
@@ -31,10 +31,11 @@ def read_long(
     available: Hashable | None,
     rank: Hashable | None,
 ) -> Survey:
-    keys = {name: frame.ids(name) for name in [*([] if person is None else [person]), *situation]}
+    keys = {} if person is None else {person: frame.groups(person)}
+    keys |= {name: frame.ids(name) for name in situation if name != person}
     line = combine(list(keys.values()))
     line = line.astype(np.promote_types(line.dtype, np.int32), copy=False)
-    labels = None if alternative is None else unify_case(frame.ids(alternative), alternative)
+    labels = None if alternative is None else frame.groups(alternative)
     slot, packed = _slots(line, labels)
     shape = int(line.max()) + 1, int(slot.max()) + 1
     require_size(*shape)

@@ -10,11 +10,11 @@ from jaxchoice.data.columns import (
     Column,
     Labels,
     as_labels,
+    checked_labels,
     flag_levels,
     positions,
-    refuse_numbers_as_text,
-    unify_case,
 )
+from jaxchoice.data.misreading import refuse_numbers_as_text
 from jaxchoice.data.sets import RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import DataError, listing, quote
@@ -47,7 +47,7 @@ def as_known(column: Column, levels: Sequence[Hashable], name: Hashable) -> np.n
 
 
 def nominal(column: Column, name: Hashable) -> Labels:
-    labels = unify_case(as_labels(column), name)
+    labels = checked_labels(as_labels(column), name)
     if len(labels.levels) < 2:
         raise DataError(
             f"The outcome {quote(name)} is always {listing(labels.levels)}, so there is nothing "
@@ -87,7 +87,7 @@ def ordered(column: Column, name: Hashable, levels: Sequence[Hashable] | None) -
     elif levels is None and pd.api.types.is_numeric_dtype(labels.levels):
         levels = sorted(labels.levels.tolist())
     elif levels is None:
-        refuse_numbers_as_text(labels, name)
+        refuse_numbers_as_text(labels.levels, labels.codes, name)
         raise DataError(
             f"The order of the outcome {quote(name)} is unknown. List {listing(labels.levels)} "
             "from lowest to highest in levels=[...], or make the column an ordered categorical."

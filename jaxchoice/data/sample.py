@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Column, Labels, as_labels, as_numbers, is_missing
+from jaxchoice.data.columns import Column, Labels, as_labels, as_numbers, checked_labels, is_missing
 from jaxchoice.data.frame import describe_rows
+from jaxchoice.data.misreading import refuse_totals
 from jaxchoice.data.survey import Gap, Survey
 from jaxchoice.errors import DataError, counted, listing, quote, require_option
 
@@ -126,13 +127,13 @@ class Sample:
         if column == survey.person_column and survey.persons:
             codes = survey.persons.codes
         else:
-            codes = as_labels(self.column(column)).codes
+            codes = checked_labels(as_labels(self.column(column)), column).codes
         return _per_person(survey, codes, column) if self.by_person else codes
 
 
 def select_sample(
     survey: Survey,
-    columns: Iterable[Hashable],
+    columns: Sequence[Hashable],
     *,
     panel: bool,
     weights: Hashable | None = None,
@@ -158,6 +159,9 @@ def select_sample(
             f"No {survey.noun} is left: each has a missing value or weight 0. Check the columns "
             f"{listing([*columns, *given])}."
         )
+
+    if survey.noun == "row" and survey.input_position[-1] == len(survey.table) - 1:
+        refuse_totals(((n, survey.table.column(n)) for n in columns), survey.situations[-1])
 
     by_person = panel and survey.persons is not None
 

@@ -79,7 +79,7 @@ def read_wide(
         width,
     )
 
-    persons = None if person is None else frame.ids(person)
+    persons = None if person is None else frame.groups(person)
     order = _canonical_order(frame.index, persons)
     rows = (order[:, None] + size * np.arange(width)).astype(np.int32)
     situations, gaps = frame.index[order], []

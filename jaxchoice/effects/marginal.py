@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxchoice.data.sets import RowSets
-from jaxchoice.effects.measures import Contrast, Elasticities, LogitContrasts, Slopes
+from jaxchoice.effects.measures import Contrast, Elasticities, LogitContrasts, ShareSlopes
 from jaxchoice.effects.population import Population, stacked
 from jaxchoice.effects.predict import each_situation
 from jaxchoice.effects.sums import Kernels, lines_of, over, times
@@ -54,7 +54,7 @@ def elasticities(population: Population, variable: Variable, averaged: bool) -> 
     _require_room(population, 1, [variable])
     extras: list[np.ndarray] = []
     directions = _one_direction(population, variable, extras)
-    sums = population.sums((Elasticities if averaged else Slopes)(*directions), extras)
+    sums = population.sums((Elasticities if averaged else ShareSlopes)(*directions), extras)
 
     def evaluate(thetas: np.ndarray, slopes: bool) -> np.ndarray:
         found = sums(thetas, slopes)
@@ -143,7 +143,7 @@ def _slopes(population: Population, variables: Sequence[Variable]) -> Effects:
     each, whole = (
         [v for v in directions if v.attribute is a and v not in constant] for a in (True, False)
     )
-    measure = Slopes(
+    measure = ShareSlopes(
         (*(directions[v] for v in each), *[()] * bool(constant)),
         tuple(directions[v] for v in whole),
     )

@@ -89,7 +89,7 @@ class Market(Measure):
 
 
 @dataclass(frozen=True)
-class Slopes(Measure):
+class ShareSlopes(Measure):
     """The slopes of probabilities in attributes (d, c, i) and in traits (d, 1, i), and the shares.
 
     An empty direction moves the utilities themselves.
@@ -140,7 +140,7 @@ class Slopes(Measure):
 
 
 @dataclass(frozen=True)
-class Elasticities(Slopes):
+class Elasticities(ShareSlopes):
     """Each situation's own (c, i, n), for one direction. They are NaN for what is unavailable."""
 
     averaged: bool = True  # in their place, their weighted sum and its weight

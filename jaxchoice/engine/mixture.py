@@ -125,6 +125,11 @@ class Mixture(Likelihood):
         return tables._replace(log_weights=tables.log_weights[: tables.batches])
 
     def contributions(self, shared: Shared, chunk: Chunk) -> jax.Array:
+        r"""For each person, :math:`\log \sum_r w_r \prod_t P(y_t \mid \beta_r)`.
+
+        The product of logits is ``GeneralStage.loglik``. A fit takes the same sum together with
+        its derivatives, in ``derivatives``.
+        """
         theta, draws = shared[0], shared[1].of(chunk.units)
         if self.adaptive and draws.proposal is None:
             draws = self._adapted(jax.lax.stop_gradient(theta), draws, chunk)

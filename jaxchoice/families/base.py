@@ -23,6 +23,12 @@ class Family:
     may_cross: ClassVar[bool] = False  # its probabilities are negative where they do not exist
     reads_marks: ClassVar[bool] = False  # its outcome has a value in each slot
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
     def log_probabilities(self, utility: jax.Array, available: jax.Array, own: Any) -> jax.Array:
         raise NotImplementedError
 

@@ -1,6 +1,6 @@
 """The logit."""
 
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ def probabilities(utility: jax.Array, available: jax.Array) -> jax.Array:
     return odds * (1 / odds.sum(axis=0, keepdims=True))
 
 
+@final  # fast paths know its formula, and would ignore a subclass's
 class Logit(Family):
     differences_only = True
     logit = True

@@ -20,7 +20,7 @@ from jaxchoice.report.encoding import Function
 from jaxchoice.spec import safety
 from jaxchoice.spec.distributions import Distribution, Mixing
 from jaxchoice.spec.formula_text import caller_context
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.variables import Variable
 
 _MAIN = ("utility", "index", "loglik", "formula")  # the names of a model's first argument
@@ -33,10 +33,10 @@ class IncompleteError(SpecificationError):
 def blueprint(
     model: Any, fitted: Any, survey: Survey, known: Mapping[Hashable, Variable]
 ) -> dict[str, Any]:
-    """``fitted`` is whatever the model's own ``_learned`` and ``_probe`` take."""
+    """``fitted`` is whatever the model's own ``_saved_specification`` and ``_probe`` take."""
     if type(model) not in Remembered.kinds.values():
         raise IncompleteError("Its model is a subclass, which cannot be made again from a file.")
-    learned, names = model._learned(fitted, survey)
+    learned, names = model._saved_specification(fitted, survey)
     data = describe_data(survey, names, parts_of(vars(model)), known)
     context: dict[str, Any] = {}
     for part in parts_of(vars(model)):
@@ -46,10 +46,12 @@ def blueprint(
     return {
         "kind": type(model).__name__,
         "arguments": _without_functions(model._arguments),
-        "settled": model._settled(fitted),
+        "settled": model._saved_state(fitted),
         "context": context,
         "columns": [name for name in survey.table.names if _is_named(name, vars(model))],
-        "state": {key: {k: v for s in states for k, v in s[key].items()} for key in Part.STATES},
+        "state": {
+            key: {k: v for s in states for k, v in s[key].items()} for key in FormulaPart.STATES
+        },
         "data": data,
         "probe": model._probe(fitted, _with_parts(learned, _lenient), made_up(data)),
     }
@@ -83,9 +85,9 @@ def rebuilt(plan: Mapping[str, Any], utility: Any, functions: Mapping[str, Any])
             f"A file holds no code, so it lacks the function {listing(absent)}. Pass it again, as "
             f"in jc.load(path, {remedy})."
         )
-    model = Remembered.kinds[plan["kind"]](**arguments)._resumed(plan["settled"])
+    model = Remembered.kinds[plan["kind"]](**arguments)._with_saved_state(plan["settled"])
 
-    def checked(part: Part) -> Part:
+    def checked(part: FormulaPart) -> FormulaPart:
         if part.text not in vouched and (term := safety.unsafe(part, plan["columns"], context)):
             raise IncompleteError(
                 f"The term {term!r} is more than arithmetic, and code from a file is never run. If "
@@ -95,9 +97,9 @@ def rebuilt(plan: Mapping[str, Any], utility: Any, functions: Mapping[str, Any])
 
     vars(model).update(_with_parts(vars(model), checked))
     try:
-        fitted = model._refitted(survey := made_up(plan["data"]))
+        fitted = model._on_made_up_data(survey := made_up(plan["data"]))
         probe = model._probe(
-            fitted, _with_parts(model._learned(fitted, survey)[0], _lenient), survey
+            fitted, _with_parts(model._saved_specification(fitted, survey)[0], _lenient), survey
         )
     except ValueError as error:
         raise SpecificationError(f"This is not the model that was saved: {error}") from error
@@ -110,15 +112,15 @@ def rebuilt(plan: Mapping[str, Any], utility: Any, functions: Mapping[str, Any])
     return model, fitted
 
 
-def parts_of(value: Any) -> list[Part]:
-    found: list[Part] = []
+def parts_of(value: Any) -> list[FormulaPart]:
+    found: list[FormulaPart] = []
     _with_parts(value, lambda part: found.append(part) or part)  # type: ignore[func-returns-value]
     return found
 
 
-def _with_parts(value: Any, change: Callable[[Part], Part]) -> Any:
+def _with_parts(value: Any, change: Callable[[FormulaPart], FormulaPart]) -> Any:
     """A specification, with each part of each of its formulas changed."""
-    if isinstance(value, Part):
+    if isinstance(value, FormulaPart):
         return change(value)
     if isinstance(value, dict):
         return {key: _with_parts(item, change) for key, item in value.items()}
@@ -130,7 +132,7 @@ def _with_parts(value: Any, change: Callable[[Part], Part]) -> Any:
     return value
 
 
-def _lenient(part: Part) -> Part:
+def _lenient(part: FormulaPart) -> FormulaPart:
     return replace(part, state={})
 
 

@@ -23,7 +23,9 @@ from jaxchoice.spec.utility import Design
 class ChoiceModel(DiscreteModel[Result]):
     """A utility, as a formula or a function, and a way to turn it into probabilities."""
 
-    _samples = False  # whether McFadden's correction makes it consistent on sampled alternatives
+    _allows_sampling = (
+        False  # whether McFadden's correction makes it consistent on sampled alternatives
+    )
     _by_label: tuple[str, ...] = ()  # what the family needs to know of each alternative
 
     def __init__(
@@ -50,7 +52,7 @@ class ChoiceModel(DiscreteModel[Result]):
             self._use_function(utility, params, "utility")
 
     def _survey(self, data: Any) -> Survey:
-        if survey_of(data).sampling is not None and not self._samples:
+        if survey_of(data).sampling is not None and not self._allows_sampling:
             raise SpecificationError(
                 f"A {self.title.lower()} is not consistent on sampled alternatives: only a "
                 "conditional logit is. Fit it to the whole choice sets."

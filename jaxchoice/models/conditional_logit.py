@@ -30,7 +30,7 @@ class ConditionalLogit(ChoiceModel[DiscreteFit]):
     """
 
     title = "Conditional logit"
-    _samples = True
+    _allows_sampling = True
 
     def _design(self, specification: Specification, sample: Sample) -> Design:
         design = super()._design(specification, sample)

@@ -27,7 +27,7 @@ from jaxchoice.spec.utility import Design
 _LEAST_ALPHA = 1e-6  # the likelihood's curvature is infinite at 0
 
 
-class Link(NamedTuple):
+class Membership(NamedTuple):
     nest: int
     name: str
     given: float | None
@@ -69,10 +69,10 @@ class CrossNestedLogit(NestedLogit):
             utility, nests=lists, shared_lambda=shared_lambda, params=params, base=base
         )
 
-    def _links(self, survey: Survey) -> list[list[Link]]:
+    def _links(self, survey: Survey) -> list[list[Membership]]:
         """For each alternative."""
         labels = survey.alternatives or ()
-        links: list[list[Link]] = [[] for _ in labels]
+        links: list[list[Membership]] = [[] for _ in labels]
         members = nesting.resolve(self._nests, survey)
         for nest, (name, nodes) in enumerate(zip(self._nests, members, strict=True)):
             for node, given in zip(nodes, self._given.get(name, [None] * len(nodes)), strict=True):
@@ -83,7 +83,7 @@ class CrossNestedLogit(NestedLogit):
                         f"Nest {quote(name)} must list alternatives, or map them to allocations "
                         "between 0 and 1. A cross-nested logit has no nests inside nests."
                     )
-                links[node].append(Link(nest, f"alpha[{labels[node]},{name}]", given))
+                links[node].append(Membership(nest, f"alpha[{labels[node]},{name}]", given))
         for label, own in zip(labels, links, strict=True):
             # The last takes what the others leave.
             own.sort(key=lambda link: (link.given is None, link.name not in self._never_last))
@@ -118,12 +118,12 @@ class CrossNestedLogit(NestedLogit):
         again = model._problem(sample, design, model._declared(sample, design))
         return model._solve(replace(again, turn=problem.turn), recipe, optimizer)
 
-    def _settled(self, fitted: Problem) -> dict[str, Any]:
-        return super()._settled(fitted) | {"never_last": sorted(self._never_last)}
+    def _saved_state(self, fitted: Problem) -> dict[str, Any]:
+        return super()._saved_state(fitted) | {"never_last": sorted(self._never_last)}
 
-    def _resumed(self, settled: dict[str, Any]) -> Self:
+    def _with_saved_state(self, settled: dict[str, Any]) -> Self:
         self._never_last = frozenset(settled["never_last"])
-        return super()._resumed(settled)
+        return super()._with_saved_state(settled)
 
     def _parameters(self, sample: Sample, design: Design) -> Parameters:
         entries = []

@@ -96,8 +96,8 @@ class CustomChoiceModel(ChoiceModel[DiscreteFit]):
             inputs = example((width,)), example((width,), bool)
             return Custom(Program(log_probabilities, [example((len(own.entries),))], *inputs))
 
-    def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
-        sample, design, parameters = super()._carried(fitted, theta, sample)
+    def _forecast_on(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
+        sample, design, parameters = super()._forecast_on(fitted, theta, sample)
         if self._family(fitted.design) != fitted.family:
             raise SpecificationError(
                 "The family differs from that of the fit: a value that log_probabilities captures "

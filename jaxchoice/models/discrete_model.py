@@ -93,7 +93,7 @@ class DiscreteModel(LikelihoodModel[Result]):
             self._forecast_survey(fitted, theta, data, like),
             fitted.design.learned.columns,
         )
-        return self._carried(fitted, theta, forecast_sample(survey, columns, panel=self._panel))
+        return self._forecast_on(fitted, theta, forecast_sample(survey, columns, panel=self._panel))
 
     def _predictor(self, forecast: Forecast) -> Problem:
         return self._problem(*forecast)

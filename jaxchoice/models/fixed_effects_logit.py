@@ -89,7 +89,7 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
     def _survey(self, data: Any) -> Survey:
         survey = read_rows(data)
         assert isinstance(survey.table, Frame)
-        survey.table.ids(self.person)
+        survey.table.groups(self.person)
         return survey
 
     def _sample(self, survey: Survey, columns: Sequence[Hashable], **options: Any) -> Sample:
@@ -115,7 +115,7 @@ class FixedEffectsLogit(OutcomeModel[FixedEffectsFit]):
         design = specification.design(panel.by_person(sample.rows.survey, self.person))
         return replace(design, survey=sample.survey)
 
-    def _refitted(self, survey: Survey) -> Problem:
+    def _on_made_up_data(self, survey: Survey) -> Problem:
         """Made-up rows come in pairs, each a person whose outcome changes."""
         persons, events = np.divmod(np.arange(len(survey)), 2)
         survey = replace(with_columns(survey, {self.person: persons}), has_choice=True)

@@ -34,7 +34,7 @@ from jaxchoice.spec.instruments import with_intercept
 from jaxchoice.spec.moments import ROLE, TracedMoments, trace_moments
 from jaxchoice.spec.parameters import Parameters
 from jaxchoice.spec.patterns import indexes_by_data
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 
 Source = Callable[..., Any] | LikelihoodModel[Any]
 
@@ -90,7 +90,9 @@ class GMM(MomentModel[GMMFit]):
         self._declarations, self._overrides = split_overrides(check_params(params))
         self._instruments = None
         if instruments is not None:
-            self._instruments = Part(instruments, *parse(instruments), caller_context(instruments))
+            self._instruments = FormulaPart(
+                instruments, *parse(instruments), caller_context(instruments)
+            )
         parts = [f"the score of {model.description}" for model in models]
         parts += [describe(function, "moments") for function in self._functions]
         self.description = ", ".join(parts) + (f" by {instruments}" if instruments else "")

@@ -238,4 +238,8 @@ class DiscreteFit(LikelihoodFit, Forecasts):
     def _facts(self) -> list[tuple[str, str]]:
         *facts, criteria = super()._facts()
         null = f"against equal shares ({self.loglik_equal_shares:,.3f})"
-        return [*facts, ("Rho-squared", f"{self.rho2:.4f} {null}"), criteria]
+        facts.append(("Rho-squared", f"{self.rho2:.4f} {null}"))
+        if self._sample.survey.noun == "row":  # where this is the usual one, and needs no fit
+            plain = self.loglik_constants_only
+            facts.append(("", f"{1 - self.loglik / plain:z.4f} against constants ({plain:,.3f})"))
+        return [*facts, criteria]

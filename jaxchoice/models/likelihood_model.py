@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
@@ -23,15 +23,14 @@ from jaxchoice.families.base import Family
 from jaxchoice.inference import dependence
 from jaxchoice.inference.diagnosis import diagnose
 from jaxchoice.inference.replicates import Replicate
-from jaxchoice.inference.utility_checks import check_utility, first_utilities
-from jaxchoice.models.arguments import Remembered
+from jaxchoice.inference.utility_checks import check_utility
 from jaxchoice.models.fit import Solution
 from jaxchoice.models.likelihood_fit import LikelihoodFit
 from jaxchoice.models.problem import Problem
+from jaxchoice.models.savable import Savable
 from jaxchoice.models.search import maximize
 from jaxchoice.spec.borrowing import borrowed
 from jaxchoice.spec.centring import centre
-from jaxchoice.spec.control import control_of, with_control
 from jaxchoice.spec.declarations import check_params, split_overrides
 from jaxchoice.spec.function import UtilityFunction
 from jaxchoice.spec.parameters import Parameters
@@ -44,7 +43,7 @@ Maximum = tuple[
 ]  # as it ended, the best search, and each start's value
 
 
-class LikelihoodModel(Remembered, ABC, Generic[Result]):
+class LikelihoodModel(Savable, Generic[Result]):
     """A specification, and a family that turns it into a likelihood."""
 
     title: str
@@ -52,7 +51,6 @@ class LikelihoodModel(Remembered, ABC, Generic[Result]):
     _starts = 1  # by default
     _panel = False  # whether a person's choices form one unit
     _reserved: tuple[str, ...] = ()  # names in params that are the family's, not the function's
-    _specification: Specification
     _overrides: dict[str, Any]
 
     @property
@@ -210,7 +208,7 @@ class LikelihoodModel(Remembered, ABC, Generic[Result]):
         """New data, with its alternatives or outcomes numbered as those of a fit."""
         return self._survey(data)
 
-    def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
+    def _forecast_on(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
         design = borrowed(fitted.design.learned.design(sample.survey), fitted.design)
         parameters = fitted.parameters.holding(fitted.uncentred(theta))
         check_utility(design, parameters.values)
@@ -219,42 +217,14 @@ class LikelihoodModel(Remembered, ABC, Generic[Result]):
     def _held_out(
         self, fitted: Problem, theta: np.ndarray, data: Any, options: dict[str, Any]
     ) -> Problem:
-        return self._problem(*self._carried(fitted, theta, self._observed(data, fitted, options)))
+        return self._problem(
+            *self._forecast_on(fitted, theta, self._observed(data, fitted, options))
+        )
 
     def _blank_forecast(self, survey: Survey) -> tuple[Sample, Design]:
         specification = self._specification.inspect(survey)
         sample = forecast_sample(survey, specification.columns, panel=self._panel)
         return sample, specification.design(survey)
-
-    def _learned(self, fitted: Problem, survey: Survey) -> tuple[Specification, list[Hashable]]:
-        """For a saved fit: what treats new data as the fit's was, and the columns that it names."""
-        learned = fitted.design.learned
-        control = control_of(learned)
-        return learned, [*learned.columns, *(control.named if control else ())]
-
-    def _settled(self, fitted: Problem) -> dict[str, Any]:
-        """What a saved fit needs of the model beyond its arguments."""
-        control = control_of(fitted.design.learned)
-        return {"control": control and [f"`{control.target}` ~ {control.part.text}", control.size]}
-
-    def _resumed(self, settled: dict[str, Any]) -> Self:
-        if settled["control"]:
-            self._specification = with_control(self._specification, *settled["control"])
-        return self
-
-    def _refitted(self, survey: Survey) -> Problem:
-        """On a saved fit's made-up data. The parameters have their names, and not their values."""
-        sample, design = self._blank_forecast(survey)
-        return self._problem(sample, design, self._declared(sample, design))
-
-    def _probe(self, fitted: Problem, learned: Specification, survey: Survey) -> np.ndarray:
-        """Numbers that tell whether a model on made-up data is the one that was saved."""
-        design = learned.design(survey)
-        size = len(design.parameters.entries)
-        thetas = [shift + np.cos(np.arange(size)) / 4 for shift in (0.6, -0.4)]
-        values = [first_utilities(design, theta, 8)[:, :32] for theta in thetas]
-        values += [column[:8] for own in design.traits.values() for column in own.values()]
-        return np.concatenate([np.ravel(part) for part in values])
 
     def _facts(self, problem: Problem) -> list[tuple[str, str]]:
         """Lines for the head of the summary."""

@@ -32,9 +32,9 @@ from jaxchoice.moments.subsets import difference_in_j
 from jaxchoice.spec.declarations import check_params, declare
 from jaxchoice.spec.formula_text import columns_named, plain_name
 from jaxchoice.spec.instruments import LinearFormula, with_intercept
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 
-Learned = tuple[Part, Part]
+Learned = tuple[FormulaPart, FormulaPart]
 
 
 class LinearFit(GMMFit):
@@ -191,16 +191,18 @@ class LinearGMM(Remembered, MomentModel[LinearFit]):
         left = self._formula.outcome.text
         return pd.Series(fitted, survey.situations, name=plain_name(left) or left)
 
-    def _learned(self, learned: Learned, survey: Survey) -> tuple[Learned, list[Hashable]]:
+    def _saved_specification(
+        self, learned: Learned, survey: Survey
+    ) -> tuple[Learned, list[Hashable]]:
         return learned, self._formula.columns(survey)
 
-    def _settled(self, learned: Learned) -> dict[str, Any]:
+    def _saved_state(self, learned: Learned) -> dict[str, Any]:
         return {}
 
-    def _resumed(self, settled: dict[str, Any]) -> Self:
+    def _with_saved_state(self, settled: dict[str, Any]) -> Self:
         return self
 
-    def _refitted(self, survey: Survey) -> Learned:
+    def _on_made_up_data(self, survey: Survey) -> Learned:
         return self._formula.design(survey).learned
 
     def _probe(self, fitted: Learned, learned: Learned, survey: Survey) -> np.ndarray:

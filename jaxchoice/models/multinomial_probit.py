@@ -185,9 +185,9 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
             "that vary across the alternatives."
         ]
 
-    def _carried(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
+    def _forecast_on(self, fitted: Problem, theta: np.ndarray, sample: Sample) -> Forecast:
         """New data may lack the base, so its errors are laid out as those of the fit."""
-        sample, design, parameters = super()._carried(fitted, theta, sample)
+        sample, design, parameters = super()._forecast_on(fitted, theta, sample)
         if self.errors != "independent":
             assert isinstance(fitted.family, Probit)
             added = design.survey.sets.width - len(fitted.family.cells)

@@ -24,22 +24,22 @@ from jaxchoice.models.likelihood_model import Forecast
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.declarations import check_params
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse, plain_name, two_sides
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.utility import Design
 
 
 class OutcomeModel(DiscreteModel[Result]):
     _outcome: Hashable  # a column, or the text of the left side
-    _left: Part | None = None  # if the left side is computed
+    _left: FormulaPart | None = None  # if the left side is computed
 
-    def _read_formula(self, formula: Any, params: Any) -> tuple[str, Part]:
+    def _read_formula(self, formula: Any, params: Any) -> tuple[str, FormulaPart]:
         """Take the outcome and the overrides. Return the description and the right side."""
         left, right = two_sides(formula, "y ~ x1 + x2")
         context = caller_context(formula)
         self._outcome, self._overrides = plain_name(left) or left, check_params(params)
         if plain_name(left) is None:
-            self._left = Part(left, *parse(left), context)
-        return f"{left} ~ {right}", Part(right, *parse(right), context)
+            self._left = FormulaPart(left, *parse(left), context)
+        return f"{left} ~ {right}", FormulaPart(right, *parse(right), context)
 
     def _read_index(self, index: Callable[..., Any], params: Any, outcome: Hashable | None) -> None:
         if outcome is None:

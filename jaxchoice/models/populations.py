@@ -52,7 +52,7 @@ class Populations:
         model, problem = self.model, self.problem
         parameters = problem.parameters.holding(problem.uncentred(self.theta))
         return Fitted(
-            lambda sample: model._carried(problem, self.theta, sample)[1],
+            lambda sample: model._forecast_on(problem, self.theta, sample)[1],
             lambda sample, design: model._predictor((sample, design, parameters)).objective,
             self._terms,
             list(dict.fromkeys(name for term in self.terms for name in term.reads)),

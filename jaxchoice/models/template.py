@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Labels, as_labels, unify_case
+from jaxchoice.data.columns import Labels, as_labels, checked_labels
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.sets import ChoiceSets, RowSets, require_size
 from jaxchoice.data.survey import Survey
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.variables import Variable, is_attribute
 
 _SITUATIONS = 8
 
 
 def describe_data(
-    survey: Survey, names: Iterable[Hashable], parts: list[Part], known: Mapping[Hashable, Variable]
+    survey: Survey,
+    names: Iterable[Hashable],
+    parts: list[FormulaPart],
+    known: Mapping[Hashable, Variable],
 ) -> dict[str, Any]:
     sets, columns = survey.sets, []
     for name in dict.fromkeys(names):
@@ -31,7 +34,7 @@ def describe_data(
             labelled = isinstance(column, Labels)
             attribute = is_attribute(name, survey)
             if labelled or any(name in part.categories for part in parts):
-                values = unify_case(as_labels(column[sets.live_rows]), name).levels.tolist()
+                values = checked_labels(as_labels(column[sets.live_rows]), name).levels.tolist()
             elif name in known and known[name].levels:
                 values = list(known[name].levels)
             else:

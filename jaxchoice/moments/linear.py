@@ -17,7 +17,7 @@ from jaxchoice.errors import DataError, IdentificationError, counted, listing, q
 from jaxchoice.moments.conditions import SINGULAR, Conditions
 from jaxchoice.spec.instruments import LinearDesign
 from jaxchoice.spec.parameters import Parameters
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 
 _COLLINEAR = 1e-10  # the share of a column's length that the columns before it leave unexplained
 
@@ -33,7 +33,7 @@ class LinearConditions(Conditions):
     factor: np.ndarray = field(repr=False)  # F'F is the columns' weighted cross-products
     outcome: np.ndarray  # a combination: y, less the terms whose coefficients are fixed
     regressors: list[int]
-    learned: tuple[Part, Part]  # the formula's regressors, for new data
+    learned: tuple[FormulaPart, FormulaPart]  # the formula's regressors, for new data
     excluded: int  # how many instruments, at the end, are not regressors
 
     @classmethod

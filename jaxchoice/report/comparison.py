@@ -19,7 +19,7 @@ _STATISTICS = {
     "Log-likelihood": ("loglik", ",.2f"),
     "AIC": ("aic", ",.1f"),
     "BIC": ("bic", ",.1f"),
-    "Rho-squared": ("rho2", ".4f"),
+    "Rho-squared, equal shares": ("rho2", ".4f"),
 }
 _STARS = (0.05, 0.01, 0.001)
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {

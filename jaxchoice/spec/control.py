@@ -23,7 +23,7 @@ from jaxchoice.spec.formula_text import (
     two_sides,
 )
 from jaxchoice.spec.parameters import Entry, Group, Parameters
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.traits import WithTraits
 from jaxchoice.spec.utility import Design, Specification, trace
 
@@ -66,7 +66,7 @@ class WithControl:
 
     inner: Specification
     target: str
-    part: Part
+    part: FormulaPart
     named: tuple[Hashable, ...] = ()
     size: int | None = None  # of the first stage, once it has been fitted
 
@@ -75,7 +75,7 @@ class WithControl:
         left, right = two_sides(text, "price ~ cost + quality")
         if (target := plain_name(left)) is None:
             raise SpecificationError(f"The left side {left!r} must be a column. Compute it first.")
-        return cls(inner, target, Part(right, parse(right)[0], True, caller_context(text)))
+        return cls(inner, target, FormulaPart(right, parse(right)[0], True, caller_context(text)))
 
     @property
     def label(self) -> str:

@@ -15,14 +15,14 @@ from jaxchoice.spec.declarations import PerAlternative, declare, find_base
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse, split
 from jaxchoice.spec.parameters import Group
 from jaxchoice.spec.program import Program
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.utility import Design, trace
 
 
 @dataclass(frozen=True)
 class UtilityFormula:
     description: str
-    parts: tuple[Part, ...]
+    parts: tuple[FormulaPart, ...]
     base: Hashable | None
     columns: tuple[Hashable, ...] = ()
 
@@ -39,7 +39,9 @@ class UtilityFormula:
                 f"this one is {text!r}. Put a logical 'or' inside I(...)."
             )
         context = caller_context(text)
-        shared, chooser, specific = (Part(t, *parse(t), context) for t in [*texts, "", ""][:3])
+        shared, chooser, specific = (
+            FormulaPart(t, *parse(t), context) for t in [*texts, "", ""][:3]
+        )
         for part in (shared, specific):
             if part.terms and not part.intercept and chooser.intercept:
                 raise SpecificationError(

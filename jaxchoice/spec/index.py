@@ -11,14 +11,14 @@ from jaxchoice.errors import SpecificationError, quote, suggestion
 from jaxchoice.spec.declarations import Labelled, declare
 from jaxchoice.spec.formula import linear_program
 from jaxchoice.spec.formula_text import columns_named, mentions
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.utility import Design
 
 
 @dataclass(frozen=True)
 class IndexFormula:
     description: str
-    part: Part
+    part: FormulaPart
     constant: bool
     nonparallel: bool | tuple[str, ...] = False  # the variables with a coefficient for each cut
     columns: tuple[Hashable, ...] = ()

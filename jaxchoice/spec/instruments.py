@@ -12,7 +12,7 @@ import numpy as np
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import IdentificationError, SpecificationError, counted, listing, quote
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse, split, two_sides
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 
 Columns = dict[str, np.ndarray]
 
@@ -24,16 +24,18 @@ class LinearDesign(NamedTuple):
     exogenous: Columns
     endogenous: Columns
     excluded: Columns
-    learned: tuple[Part, Part]  # the regressors' parts, which treat new data as this data
+    learned: tuple[
+        FormulaPart, FormulaPart
+    ]  # the regressors' parts, which treat new data as this data
 
 
 @dataclass(frozen=True)
 class LinearFormula:
     description: str
-    outcome: Part
-    exogenous: Part
-    endogenous: Part
-    excluded: Part
+    outcome: FormulaPart
+    exogenous: FormulaPart
+    endogenous: FormulaPart
+    excluded: FormulaPart
 
     @classmethod
     def parse(cls, text: str) -> LinearFormula:
@@ -56,7 +58,7 @@ class LinearFormula:
                     f"{listing(copies)} is listed twice in {brackets[0]}. Remove the copy."
                 )
         texts = [left, " + ".join(filter(None, terms)), *inner]
-        return cls(f"{left} ~ {right}", *(Part(t, *parse(t), context) for t in texts))
+        return cls(f"{left} ~ {right}", *(FormulaPart(t, *parse(t), context) for t in texts))
 
     def columns(self, survey: Survey) -> list[Hashable]:
         parts = self.outcome, self.exogenous, self.endogenous, self.excluded
@@ -95,7 +97,9 @@ class LinearFormula:
             )
         return design
 
-    def _beside(self, part: Part, exogenous: Columns, survey: Survey) -> tuple[Columns, Part]:
+    def _beside(
+        self, part: FormulaPart, exogenous: Columns, survey: Survey
+    ) -> tuple[Columns, FormulaPart]:
         """Which levels of a category are redundant depends on the exogenous terms too."""
         known = set(map(str, self.exogenous.terms))
         listed = known & set(split(part.text, "+"))  # an error, unlike the x that z*x brings in
@@ -109,7 +113,7 @@ class LinearFormula:
         return {name: c for name, c in columns.items() if name not in exogenous}, learned
 
 
-def with_intercept(part: Part, survey: Survey) -> tuple[Columns, Part]:
+def with_intercept(part: FormulaPart, survey: Survey) -> tuple[Columns, FormulaPart]:
     columns, learned = part.evaluate(survey.table, survey.sets.live_rows)
     if not part.intercept:
         return columns, learned

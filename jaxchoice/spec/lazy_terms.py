@@ -37,7 +37,7 @@ class Window:
 
 
 def by_piece(part: Any, table: Table, rows: np.ndarray) -> tuple[dict[str, Any], Any]:
-    """What ``Part.evaluate`` gives."""
+    """What ``FormulaPart.evaluate`` gives."""
     pieces = table.pieces
     assert pieces is not None
     some = _sample(part, table, rows)

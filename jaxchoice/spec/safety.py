@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.transforms import boxcox
 
 _TRANSFORMS = {
@@ -47,7 +47,7 @@ KNOWN: dict[str, Any] = {
 }
 
 
-def expressions(part: Part) -> Iterator[tuple[str, ast.expr, set[str]]]:
+def expressions(part: FormulaPart) -> Iterator[tuple[str, ast.expr, set[str]]]:
     """Each piece of Python in a part, as formulaic would run it, and its names for odd columns."""
     for term in part.terms:
         for factor in getattr(term, "factors", ()):
@@ -59,7 +59,7 @@ def expressions(part: Part) -> Iterator[tuple[str, ast.expr, set[str]]]:
                 yield factor.expr, ast.parse(code.strip(), mode="eval").body, set(aliases)
 
 
-def outside_names(part: Part, columns: Collection[Any]) -> set[str]:
+def outside_names(part: FormulaPart, columns: Collection[Any]) -> set[str]:
     """Those that the part takes from where it was written."""
     found = set()
     for _, tree, _ in expressions(part):
@@ -69,7 +69,7 @@ def outside_names(part: Part, columns: Collection[Any]) -> set[str]:
     return {name for name in found if name in part.context and name not in columns}
 
 
-def unsafe(part: Part, columns: Collection[Any], context: Mapping[str, Any]) -> str | None:
+def unsafe(part: FormulaPart, columns: Collection[Any], context: Mapping[str, Any]) -> str | None:
     """The first term that is more than arithmetic, known transforms and the context's functions."""
     for text, tree, aliases in expressions(part):
         if not _is_plain(tree, {*columns, *aliases}, {"np": np, **context}):

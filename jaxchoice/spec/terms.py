@@ -18,13 +18,15 @@ from jaxchoice.data.columns import (
     Labels,
     as_labels,
     as_numbers,
+    checked_labels,
     positions,
-    refuse_many_numbers,
-    refuse_numbers_as_text,
-    refuse_times,
-    unify_case,
 )
 from jaxchoice.data.frame import Table, describe_rows
+from jaxchoice.data.misreading import (
+    refuse_numbers_as_category,
+    refuse_numbers_as_text,
+    refuse_times,
+)
 from jaxchoice.data.sets import MAX_CELLS
 from jaxchoice.errors import DataError, SpecificationError, listing, quote
 from jaxchoice.spec.formula_text import columns_named, first_line, plain_name
@@ -50,7 +52,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Part:
+class FormulaPart:
     text: str
     terms: list[Any]
     intercept: bool  # decides whether a category drops a level; never itself a column
@@ -61,7 +63,7 @@ class Part:
 
     STATES: ClassVar[tuple[str, ...]] = ("transforms", "categories")
 
-    def evaluate(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
+    def evaluate(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], FormulaPart]:
         """Named columns, valid at ``rows``, and this part with what it learned."""
         if table.pieces is not None and self.computed(table):
             return by_piece(self, table, rows)
@@ -72,7 +74,9 @@ class Part:
         direct = self.encoding.direct if self.encoding else self._direct_terms(table)
         return [_as_term(term) for i, term in enumerate(self.terms) if i not in direct]
 
-    def evaluate_now(self, table: Table, rows: np.ndarray) -> tuple[dict[str, np.ndarray], Part]:
+    def evaluate_now(
+        self, table: Table, rows: np.ndarray
+    ) -> tuple[dict[str, np.ndarray], FormulaPart]:
         encoding = self.encoding or Encoding(self._direct_terms(table))
         by_term = {
             i: {name: as_numbers(table.column(name), name)} for i, name in encoding.direct.items()
@@ -175,12 +179,13 @@ class Part:
             _require_few_levels(as_labels(column), name)
         if self.encoding or not isinstance(column, Labels):
             return as_numbers(column, name).astype(float)  # integers would overflow in x**4
-        labels = unify_case(column.compact(), name)
-        if not labels.declared and name not in self.categories:
-            refuse_times(labels, name, f" If they are categories, write C({name}).")
-            refuse_numbers_as_text(labels, name, f" If they are categories, write C({name}).")
+        labels, hint = column.compact(), f" If they are categories, write C({name})."
+        if name not in self.categories and labels.declared:
+            refuse_numbers_as_category(labels.levels, name, hint)
         elif name not in self.categories:
-            refuse_many_numbers(labels, name, f" If they are categories, write C({name}).")
+            refuse_times(labels.levels, name, hint)
+            refuse_numbers_as_text(labels.levels, labels.codes, name, hint)
+        labels = checked_labels(labels, name)
         _require_few_levels(labels, name)
         if len(labels.levels) < 2 and self.intercept:
             raise DataError(

@@ -9,18 +9,18 @@ from typing import Any, Self
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError
 from jaxchoice.spec.formula_text import caller_context, columns_named, parse
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.utility import Design, Specification
 
 
 @dataclass(frozen=True)
 class WithTraits:
     inner: Specification
-    parts: Mapping[str, Part]
+    parts: Mapping[str, FormulaPart]
     trait_columns: tuple[Hashable, ...] = field(default=(), kw_only=True)
 
     @staticmethod
-    def parse(formulas: Mapping[str, Any], role: str) -> dict[str, Part]:
+    def parse(formulas: Mapping[str, Any], role: str) -> dict[str, FormulaPart]:
         """The model has the constant, so a category always drops a level."""
         for text in formulas.values():
             if not isinstance(text, str) or "~" in text or "|" in text:
@@ -28,7 +28,7 @@ class WithTraits:
                     f"{role} must be a formula such as 'age + income', not {text!r}."
                 )
         return {
-            key: Part(text, parse(text)[0], True, caller_context(text))
+            key: FormulaPart(text, parse(text)[0], True, caller_context(text))
             for key, text in formulas.items()
         }
 

@@ -13,7 +13,7 @@ from jaxchoice.data.sets import ChoiceSets, RowSets
 from jaxchoice.data.survey import Survey
 from jaxchoice.errors import SpecificationError
 from jaxchoice.spec.patterns import indexes_by_data
-from jaxchoice.spec.terms import Part
+from jaxchoice.spec.terms import FormulaPart
 from jaxchoice.spec.utility import Design
 
 _STEP = 1e-5  # of a central difference, relative to the column's scale
@@ -26,10 +26,10 @@ class Term(NamedTuple):
     name: Hashable
     values: np.ndarray
     reads: tuple[Hashable, ...] = ()  # the user's columns that it is made from
-    part: Part | None = None  # that computes it; None if it is one of them as it stands
+    part: FormulaPart | None = None  # that computes it; None if it is one of them as it stands
 
     @classmethod
-    def of(cls, name: Any, values: np.ndarray, part: Part | None) -> Term:
+    def of(cls, name: Any, values: np.ndarray, part: FormulaPart | None) -> Term:
         if part is None or part.encoding is None or name not in part.encoding.reads:
             return cls(name, values, (name,))
         return cls(name, values, part.encoding.reads[name], part)

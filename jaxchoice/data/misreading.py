@@ -1,0 +1,106 @@
+"""Signs that a file was misread: numbers, dates or gaps that arrived as labels, and totals."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxchoice.errors import DataError, listing, quote
+
+_DIGITS = r"(?:\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?|[.,]\d+)"
+_MONEY = r"[A-Z]{0,2}[$€£¥₹]|(?i:eur|usd|gbp|chf|aud|cad|jpy|cny|inr|sek|nok|dkk|kr|rs)\.?"
+_UNIT = (
+    r"[%hkm]|(?i:km(?:/h)?|cm|mi|mph|kg|kwh?|(?:sec|second|min|minute|hr|hour|day|week|month|yr"
+    r"|year|mile|metre|meter|euro|dollar|pound|cent)s?)\.?"
+)
+_NUMBER = rf"[-+\u2212(]?(?:{_MONEY})?\s?-?{_DIGITS}\s?(?:{_MONEY}|{_UNIT})?\)?|\d+:\d\d(?::\d\d)?"
+# Any unit at all, which tells only where there are more values than a category has.
+_MEASURE = r"(?:-?\d[\d.,:/]*|[^\d\s]{1,4}\s?\d+[.,]\d+)\s?[^\d\s]{0,8}"
+_MANY_LEVELS = 20
+_DATE = r"(?:\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})(?:[ T][\d:.+Z]+)?"
+_GAPS = (
+    *(".", "..", "-", "--", "\u2013", "\u2014", "?", "NA", "N/A", "n/a", "n.a.", "<NA>"),
+    *("NaN", "nan", "NULL", "null", "#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NULL!"),
+)
+_BLANK = r"\W*|n/?a|nan|null|none|missing|#\w+\W?|#n/a"
+
+
+def refuse_times(levels: pd.Index, name: Hashable, hint: str = "") -> None:
+    kind = levels.inferred_type
+    if kind.startswith(("date", "time", "period")) or (
+        kind == "string" and levels.str.fullmatch(_DATE).all()
+    ):
+        raise DataError(
+            f"Column {quote(name)} holds dates or durations. Convert it to numbers in the unit "
+            f"that you want, as with .dt.total_seconds() / 60.{hint}"
+        )
+
+
+def refuse_numbers_as_text(
+    levels: pd.Index, codes: np.ndarray, name: Hashable, hint: str = ""
+) -> None:
+    """Numbers that were read as text must not pass for categories."""
+    text = levels.astype(str)
+    numeric, measures = (np.asarray(text.str.fullmatch(form)) for form in (_NUMBER, _MEASURE))
+    numeric = numeric | (measures & (measures.sum() > _MANY_LEVELS))
+    counts = np.bincount(codes[codes >= 0], minlength=len(text))
+    counts[np.asarray(text.str.fullmatch(_BLANK, case=False))] = 0
+    if numeric.any() and (
+        2 * counts[numeric].sum() >= counts.sum() or numeric.sum() > _MANY_LEVELS
+    ):
+        words = levels[~numeric]
+        beside = f", beside {listing(words, 5)}" if len(words) else ""
+        raise DataError(
+            f"Column {quote(name)} holds numbers as text ({listing(levels[numeric], 3)}{beside}). "
+            "Convert it to numbers, without units or spaces, or read the file again with the "
+            f"right decimal mark and missing-value codes.{hint}"
+        )
+
+
+def refuse_numbers_as_category(levels: pd.Index, name: Hashable, hint: str = "") -> None:
+    """A reader can make a measure categorical, as for Stata's value labels."""
+    numeric = np.array([not isinstance(level, str) for level in levels])
+    if levels.inferred_type.startswith("mixed") and 1 < numeric.sum() < len(levels):
+        raise DataError(
+            f"Column {quote(name)} holds numbers as a category ({listing(levels[numeric], 3)}, "
+            f"beside {listing(levels[~numeric], 3)}). Read Stata files with "
+            f"convert_categoricals=False, and set any codes for gaps to missing.{hint}"
+        )
+    text = levels.astype(str)
+    decimals = text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*")
+    if len(text) > _MANY_LEVELS and 2 * decimals.sum() > len(text):
+        raise DataError(
+            f"Column {quote(name)} holds numbers as a category, with {len(text)} levels such as "
+            f"{listing(text[decimals], 3)}. Convert it, as with astype(float).{hint}"
+        )
+
+
+def refuse_gaps_as_labels(levels: pd.Index, name: Hashable) -> None:
+    """Readers differ in what they take for missing, and what they miss would be one more label."""
+    gaps = levels[levels.isin(_GAPS)].tolist()
+    if gaps == ["NA"] and levels.astype(str).str.fullmatch("[A-Z]{2,4}").all():
+        return  # North America, or Namibia
+    if gaps and not (set(gaps) <= {"-", "--"} and "+" in levels):
+        raise DataError(
+            f"Column {quote(name)} holds {listing(gaps)}, which usually marks a missing value. "
+            "Read the file again with that among the missing-value codes. If it is a real label, "
+            "rename it, or make the column categorical (in Polars, an Enum)."
+        )
+
+
+def refuse_totals(columns: Iterable[tuple[Hashable, Any]], label: Hashable) -> None:
+    """A last row that is the sum of the others in each numeric column, and dwarfs them in one."""
+    names, dwarfs = [], False
+    for name, column in columns:
+        if isinstance(column, np.ndarray) and len(column) > 10:
+            others, last = column[:-1], float(column[-1])
+            if not np.isclose(np.nansum(others, dtype=float), last, 1e-3, 1e-6):
+                return
+            names.append(name)
+            dwarfs = dwarfs or abs(last) > 5 * np.nanmax(abs(others.astype(float)))
+    if dwarfs:
+        raise DataError(
+            f"The last row, {quote(label)}, is the sum of the others in {listing(names)}, so it "
+            "is a row of totals. Remove it."
+        )
