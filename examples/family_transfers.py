@@ -6,6 +6,7 @@ from matplotlib import pyplot
 
 import jaxchoice as jc
 
+print(__doc__, end="\n\n")
 rng, families = np.random.default_rng(0), 4000
 family = np.repeat(np.arange(families), rng.integers(2, 6, families))
 wealth = rng.normal(size=families)[family]  # not in the data: it raises both gifts and incomes
@@ -22,8 +23,11 @@ pooled = jc.BinaryLogit(formula).fit(children, cluster="family")
 print(fit.table().assign(truth=truth))
 
 odds, _, lower, upper = fit.derive(lambda p: 2**p.log_income).iloc[0]
-print(f"Twice a sibling's income multiplies a child's odds by {odds:.2f}", end=" ")
-print(f"({lower:.2f} to {upper:.2f}). A pooled logit even gets the sign wrong.")
+print(
+    f"A child who earns twice what a sibling does has {odds:.2f} times the odds of a gift", end=" "
+)
+print(f"({lower:.2f} to {upper:.2f}).")
+print(f"A pooled logit gets even the sign wrong, at {pooled.params['log_income']:+.2f}.")
 
 jc.plot.coefficients({"within families": fit, "pooled": pooled}, names=list(truth))
 pyplot.show()

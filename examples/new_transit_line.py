@@ -6,7 +6,8 @@ from matplotlib import pyplot
 
 import jaxchoice as jc
 
-rng, workers = np.random.default_rng(0), 4000
+print(__doc__, end="\n\n")
+rng, workers = np.random.default_rng(0), 30_000
 modes = pd.DataFrame(
     {
         "mode": ["car", "carpool", "bus", "express"],
@@ -34,7 +35,16 @@ forecasts = {"nested logit": fit.scenario(after, "cost"), "logit": logit.scenari
 for name, forecast in forecasts.items():
     share, _, lower, upper = forecast.loc["share[rail]"]
     print(f"The {name} gives rail {share:.1%} ({lower:.1%} to {upper:.1%}).")
-print("The logit overstates it: it draws on all modes alike, and not on transit first.")
+
+# The true share, from the nested logit's formula.
+table = frame.pivot(index="worker", columns="mode")
+table["time", "rail"], table["cost", "rail"] = 0.8 * table.time.express, 1.2 * table.cost.express
+constants = pd.Series({"bus": -0.6, "car": 0, "carpool": -1.2, "express": -0.7, "rail": -0.7})
+odds = np.exp(-0.06 * table.time - 0.5 * table.cost + constants)
+within = odds[["bus", "express", "rail"]] ** (1 / 0.4)
+transit = within.sum(axis=1) ** 0.4
+rail = within.rail / within.sum(axis=1) * transit / (transit + odds.car + odds.carpool)
+print(f"The truth is {rail.mean():.1%}. The logit draws on all modes alike, not on transit first.")
 
 changes = pd.concat(forecasts, axis=1).filter(like="change", axis=0).rename(lambda row: row[7:-1])
 estimates, errors = (changes.xs(column, axis=1, level=1) for column in ("estimate", "se"))

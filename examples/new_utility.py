@@ -10,6 +10,7 @@ from matplotlib import pyplot
 
 import jaxchoice as jc
 
+print(__doc__, end="\n\n")
 rng, size = np.random.default_rng(0), 8000
 frame = pd.DataFrame({"offer": range(size), "online": rng.random(size) < 0.5})
 frame = frame.loc[frame.index.repeat(3)]
@@ -41,7 +42,7 @@ fit = model.fit(train).bootstrap(499)
 fits = {
     "linear": jc.ConditionalLogit("saving + quality").fit(train),
     "loss aversion": jc.ConditionalLogit(averse, params=start).fit(train),
-    "and a scale": fit,
+    "loss aversion with a scale": fit,
 }
 with warnings.catch_warnings(action="ignore", category=jc.EstimationWarning):
     # A network's weights are not identified, so it is flagged. Only its predictions are used.
@@ -50,7 +51,7 @@ with warnings.catch_warnings(action="ignore", category=jc.EstimationWarning):
 
 scores = pd.DataFrame({name: own.score(test) for name, own in fits.items()}).T
 print(fit.table().assign(truth=truth), scores[["loglik", "hit_rate"]], sep="\n\n")
-print(f"\nOn held-out choices, the best is: {scores.loglik.idxmax()}.")
+print(f"\nOn held-out choices, the best model is {scores.loglik.idxmax()}.")
 
 jc.plot.replicates(fit, "aversion")
 pyplot.show()

@@ -6,6 +6,7 @@ from matplotlib import pyplot
 
 import jaxchoice as jc
 
+print(__doc__, end="\n\n")
 rng = np.random.default_rng(0)
 
 

@@ -6,6 +6,7 @@ from matplotlib import pyplot
 
 import jaxchoice as jc
 
+print(__doc__, end="\n\n")
 rng, size, levels = np.random.default_rng(0), 5000, ["poor", "fair", "good"]
 people = pd.DataFrame({"age": rng.uniform(20, 80, size), "income": rng.uniform(1, 6, size)})
 

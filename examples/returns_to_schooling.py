@@ -6,13 +6,16 @@ from matplotlib import pyplot
 
 import jaxchoice as jc
 
+print(__doc__, end="\n\n")
 rng, size = np.random.default_rng(0), 20_000
 truth = {"Intercept": 1.0, "experience": 0.02, "schooling": 0.08}
 ability = rng.normal(size=size)  # raises both schooling and pay, and is not in the data
 people = pd.DataFrame({"experience": rng.uniform(0, 30, size), "tuition": rng.uniform(1, 5, size)})
 people["near_college"] = rng.random(size) < 0.5
 people["schooling"] = 13 + people.near_college - 0.3 * people.tuition + ability
-luck = rng.normal(size=size) * people.tuition**2 / 20  # its uneven spread is what GMM gains from
+luck = rng.normal(size=size) * np.where(
+    people.tuition > 4, 1, 0.1
+)  # GMM gains from its uneven spread
 people["wage"] = np.exp(1 + 0.08 * people.schooling + 0.02 * people.experience + ability / 9 + luck)
 
 formula = "log(wage) ~ experience + [schooling ~ near_college + tuition]"
@@ -28,7 +31,9 @@ print(jc.compare(fits), fit.endogeneity_test(), fit.table().assign(truth=truth),
 people["graduate"] = people.schooling > 13
 probit = jc.BinaryProbit("graduate ~ near_college + tuition")
 same = {"likelihood": probit.fit(people, cov="robust"), "its score": jc.GMM(probit).fit(people)}
-print(f"\n{jc.compare(same)}\n\nA year of school raises pay by {fit.params['schooling']:.1%}.")
+rate, _, lower, upper = fit.table().loc["schooling"]
+print(f"\n{jc.compare(same)}\n")
+print(f"A year of school raises pay by {rate:.1%} ({lower:.1%} to {upper:.1%}).")
 
 jc.plot.coefficients(fits, names=["schooling"])
 pyplot.show()

@@ -23,11 +23,11 @@ def test_example(script, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", list(map(str, [script, *arguments])))
     names = runpy.run_path(str(script))
     pyplot.close("all")
+    printed = capsys.readouterr().out
     if "truth" in names:
         truth, fit = pd.Series(names["truth"]), names["fit"]
-        assert script.read_text().startswith('"""Simulated data')
+        assert printed.startswith("Simulated data")
         assert ((fit.params - truth) / fit.se)[truth.index].abs().lt(3).all()
-    printed = capsys.readouterr().out
     assert printed and "FAILED" not in printed
 
 
