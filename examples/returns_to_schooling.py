@@ -13,9 +13,8 @@ ability = rng.normal(size=size)  # raises both schooling and pay, and is not in 
 people = pd.DataFrame({"experience": rng.uniform(0, 30, size), "tuition": rng.uniform(1, 5, size)})
 people["near_college"] = rng.random(size) < 0.5
 people["schooling"] = 13 + people.near_college - 0.3 * people.tuition + ability
-luck = rng.normal(size=size) * np.where(
-    people.tuition > 4, 1, 0.1
-)  # GMM gains from its uneven spread
+spread = np.where(abs(people.tuition - 3) > 1.8, 1.2, 0.05)  # GMM gains where it is uneven
+luck = rng.normal(0, spread)
 people["wage"] = np.exp(1 + 0.08 * people.schooling + 0.02 * people.experience + ability / 9 + luck)
 
 formula = "log(wage) ~ experience + [schooling ~ near_college + tuition]"
