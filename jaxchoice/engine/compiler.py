@@ -8,14 +8,14 @@ from typing import Any
 
 import jax
 
-# Measured on the benchmarks. Each XLA release knows only some of them.
+# Measured on the benchmarks.
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_use_fusion_emitters": False,
 }
-_refused: set[str] = set()
+if jax.__version_info__ < (0, 11):  # later releases have no such choice
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def compiled(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
@@ -63,11 +63,4 @@ def _describe(key: Any) -> tuple[bytes, Any]:
 def _compile(key: Any) -> Any:
     lowered, places = _lower(*key), [place for *_, place in key[-1] if place is not None]
     platform = next(iter(places[0].device_set)).platform if places else jax.default_backend()
-    while True:
-        options = {k: v for k, v in _CPU_OPTIONS.items() if platform == "cpu" and k not in _refused}
-        try:
-            return lowered.compile(options)
-        except jax.errors.JaxRuntimeError as error:
-            if not (unknown := {name for name in options if name in str(error)}):
-                raise
-            _refused.update(unknown)
+    return lowered.compile(_CPU_OPTIONS if platform == "cpu" else {})

@@ -48,7 +48,7 @@ def program(kernel: Kernel, blocks: Blocks, shared: Any) -> Any:
     static, runtime = (kernel.__func__, kernel.__self__), blocks.runtime
     if runtime.sharded:
         return compiled(sharded, (*static, runtime.mesh), shared, blocks.shapes)
-    return compiled(_loop, static, shared, blocks.shapes, np.zeros(3, np.uint32))
+    return compiled(_loop, static, shared, blocks.shapes, *np.zeros(3, np.uint32))
 
 
 def in_threads(
@@ -69,7 +69,7 @@ def in_threads(
         pieces = []
         for first in range(0, count, step):
             schedule = np.array([first, min(step, count - first), stride], np.uint32)
-            pieces.append(jax.tree.map(np.asarray, loop(shared, arrays, schedule)))
+            pieces.append(jax.tree.map(np.asarray, loop(shared, arrays, *schedule)))
         terms, values = zip(*pieces, strict=True)
         joined = (
             jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *values) if room else None
@@ -145,7 +145,7 @@ def _spread_blocks(count: int, share: float, least: int) -> np.ndarray:
     return np.arange(count) % max(1, min(int(1 / share), count // least)) == 0
 
 
-def _loop(method: Any, owner: Any, shared: Any, block: Any, schedule: jax.Array) -> Any:
+def _loop(method: Any, owner: Any, shared: Any, block: Any, *schedule: jax.Array) -> Any:
     """Values for each unit go round a small buffer. A large one would cost more than the sums."""
     first, count, stride = schedule
     # Tracing the kernel once serves both to learn its shapes and to run it.

@@ -16,6 +16,7 @@ class Ranked(Family):
 
     depth: int  # the places that are a choice
     differences_only = True
+    costly = True
     logit = True
     reads_marks = True
 
