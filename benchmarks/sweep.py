@@ -1,13 +1,15 @@
 """``python -m benchmarks.sweep``: every public call, for each family, small and large.
 
-Each is timed twice, and the second time is given in repeat fits of the same model. The list is
-sorted with the furthest out of line first. Its shapes are not those of the other benchmarks.
+Each is timed twice, and the second time is also given in repeat fits of the same model. The lists
+put the furthest out of line first. The shapes are not those of the other benchmarks.
 """
 
 import argparse
 import tempfile
 import time
 import warnings
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 import polars
@@ -107,11 +109,23 @@ def prepared(model, df):
     )
 
 
+class Line(NamedTuple):
+    fits: float
+    repeat: float
+    first: float
+    family: str
+    form: str
+    size: int
+    call: str
+
+
 def timed(function, *args):
+    seconds = []
     for _ in range(2):
         start = time.perf_counter()
         result = function(*args)
-    return time.perf_counter() - start, result
+        seconds.append(time.perf_counter() - start)
+    return *seconds, result
 
 
 def measure(family, size):
@@ -119,15 +133,18 @@ def measure(family, size):
     models, lines = FAMILIES[family][0], []
     df = frame(size if hasattr(models["formula"](), "_by_label") else size // 5)
     for (form, make), table in zip(models.items(), (df, polars.from_pandas(df)), strict=False):
-        seconds, fit = timed(lambda make=make, table=table: make().fit(prepared(make(), table)))
-        base = lines[0][1] if lines else seconds
-        lines.append((seconds / base, seconds, family, form, size, "fit, over the formula's"))
+        first, seconds, fit = timed(
+            lambda make=make, table=table: make().fit(prepared(make(), table))
+        )
+        base = lines[0].repeat if lines else seconds
+        lines.append(Line(seconds / base, seconds, first, family, form, size, "fit"))
         for name, call in CALLS.items():
             try:
-                own = timed(call, fit, prepared(fit.model, table))[0] / EACH.get(name, 1)
+                first, own, _ = timed(call, fit, prepared(fit.model, table))
             except (AttributeError, jc.SpecificationError, jc.DataError, jc.IdentificationError):
                 continue  # this family has no such call
-            lines.append((own / seconds, own, family, form, size, name))
+            own /= EACH.get(name, 1)
+            lines.append(Line(own / seconds, own, first, family, form, size, name))
     return lines
 
 
@@ -143,10 +160,13 @@ def main():
         for size in (200, FAMILIES[f][1])
         for line in measure(f, size)
     ]
-    print(f"{len(lines)} timings, {sum(line[0] > 2 for line in lines)} of them over two fits.\n")
-    print("| Fits | Seconds | Family | Form | Cases | Call |\n" + "|---" * 6 + "|")
-    for ratio, seconds, *rest in sorted(lines, reverse=True)[: options.most]:
-        print(f"| {ratio:.1f} | {seconds:.3f} | {' | '.join(map(str, rest))} |")
+    print(f"{len(lines)} timings, {sum(line.fits > 2 for line in lines)} of them over two fits.")
+    for key in ("fits", "first"):
+        print(
+            "\n| Fits | Repeat, s | First, s | Family | Form | Cases | Call |\n" + "|---" * 7 + "|"
+        )
+        for line in sorted(lines, key=attrgetter(key), reverse=True)[: options.most]:
+            print("| {:.1f} | {:.3f} | {:.2f} | {} | {} | {} | {} |".format(*line))
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ def _sigmoids_jvp(primals: Any, tangents: Any) -> Any:
     return (up, down), (change, -change)
 
 
+@jax.jit  # so that it is traced once, however many derivative rules call it
 def _normal(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """log Phi, the ratio phi / Phi, and that ratio plus x."""
     far, distance = x < -_FAR, jnp.maximum(-x, _FAR)
@@ -87,6 +88,7 @@ def _mills_jvp(primals: Any, tangents: Any) -> Any:
 
 
 @jax.custom_jvp
+@jax.jit
 def ndtri_exp(log: jax.Array) -> jax.Array:
     """The inverse of ``log_ndtr``."""
     return quantile_of_log(log)
