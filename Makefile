@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/python examples/travel_mode.py
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 
 lint: $(VENV)/installed
 	$(VENV)/bin/python -m pip install --quiet --editable '.[lint]'
