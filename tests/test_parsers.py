@@ -16,6 +16,13 @@ def test_only_our_own_errors_come_out(target):
     assert not [message for seed in range(100) if (message := fuzz.escapes(target, seed))]
 
 
+def test_odd_text_that_fuzzing_found_is_refused():
+    with pytest.raises(jc.SpecificationError, match="unknown parameter '_99'"):
+        fuzz.fitted().wald("1._99 = 0")
+    with pytest.raises(jc.SpecificationError, match="cannot hold a"):
+        jc.LinearGMM("1e999| ~ z")
+
+
 @given(st.text("ab +|~()[]:*.'-é0", min_size=1).filter(str.strip), SPACE, st.permutations([0, 1]))
 def test_any_name_in_backticks_is_that_column(name, space, order):
     terms = [f"`{name}`", "z"]

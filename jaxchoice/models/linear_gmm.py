@@ -52,7 +52,7 @@ class LinearFit(GMMFit):
         ``f_effective`` is the one to judge by: it also allows for the other endogenous variables.
         """
         self._require_endogenous()
-        with jax.enable_x64(True):
+        with self._runtime.active():
             robust = first_stage.robust_f(self._conditions, self._covariance.recipe)
         return self._strength.assign(f_robust=robust)[
             ["partial_r2", "f", "f_robust", "f_effective"]
@@ -65,7 +65,7 @@ class LinearFit(GMMFit):
         there is no row if the instruments reject every value.
         """
         require_level(level)
-        with jax.enable_x64(True):
+        with self._runtime.active():
             recipe = self._covariance.recipe
             return first_stage.anderson_rubin(self._conditions, self._estimates, recipe, level)
 
@@ -83,7 +83,7 @@ class LinearFit(GMMFit):
         )
         wider = replace(self._conditions, names=[*self._conditions.names, *tested])
         wider.check()
-        with jax.enable_x64(True):
+        with self._runtime.active():
             x = minimize(wider, np.eye(len(wider.names)), self._estimates, self._optimizer).x
             root = wider.efficient_root(x, self._covariance.recipe, self._centered)
             title = f"Endogeneity of {', '.join(tested)}"

@@ -64,6 +64,8 @@ def parse(text: str) -> tuple[list[Any], bool]:
             f"Cannot read the formula part {text!r}: {first_line(error)} Put odd column names "
             "in `backticks`, and arithmetic inside I(...)."
         ) from error
+    if not all(hasattr(term, "degree") for term in terms):
+        raise SpecificationError(f"The formula part {text!r} cannot hold a | or a ~ there.")
     return [term for term in terms if term.degree], any(not term.degree for term in terms)
 
 

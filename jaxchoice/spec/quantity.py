@@ -98,7 +98,7 @@ def restrictions(
     pieces = [text] if isinstance(text, str) else list(text)
     sides = {}
     for piece in pieces:
-        if stray := re.search(r"(?<![\w.])_\d+", pattern.sub(" ", str(piece))):  # our own marks
+        if stray := re.search(r"\b_\d+", pattern.sub(" ", str(piece))):  # our own marks
             raise SpecificationError(
                 f"The hypothesis has the unknown parameter {quote(stray[0])}. "
                 + suggestion(stray[0], parameters.places)
