@@ -1,6 +1,7 @@
 """``python -m benchmarks.scaling FOLDER``: time and memory as the data grows, from Parquet.
 
-It writes about 10 GB to the folder, once. Each fit runs in a fresh process.
+It writes about 10 GB to the folder, once. Each fit runs in a fresh process, and the better of two
+tries counts, so that no size pays more than another for a cold disk.
 """
 
 import argparse
@@ -60,8 +61,14 @@ def fit(kind, paths):
     print(json.dumps([time.perf_counter() - start, peak_gb()]))
 
 
+def measure(folder, kind, situations):
+    command = [sys.executable, "-m", "benchmarks.scaling", folder, "--one", kind, str(situations)]
+    return json.loads(subprocess.check_output(command, env=environment()))
+
+
 def draw(results, path):
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullFormatter
 
     figure = Figure((9, 3.4), layout="constrained")
     axes = figure.subplots(1, 2)
@@ -70,6 +77,9 @@ def draw(results, path):
         axes[0].loglog(sizes, seconds, "o-", label=TITLES[kind])
         axes[1].semilogx(sizes, peaks, "o-")
     axes[0].set(xlabel="Situations", ylabel="Seconds")
+    axes[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes[0].yaxis.set_major_formatter("{x:g}")
+    axes[0].yaxis.set_minor_formatter(NullFormatter())
     axes[1].set(xlabel="Situations", ylabel="Peak memory, GB", ylim=(0, 4))
     figure.legend(frameon=False, loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=90)
@@ -89,16 +99,7 @@ def main():
     for kind, sizes in SIZES.items():
         files(options.folder, kind, sizes[-1])
         for size in sizes:
-            command = [
-                sys.executable,
-                "-m",
-                "benchmarks.scaling",
-                options.folder,
-                "--one",
-                kind,
-                str(size),
-            ]
-            seconds, peak = json.loads(subprocess.check_output(command, env=environment()))
+            seconds, peak = min(measure(options.folder, kind, size) for _ in range(2))
             results[kind].append((size, seconds, peak))
             ratio = seconds / results[kind][0][1]
             print(
