@@ -130,3 +130,7 @@ class Search(NamedTuple):
     point: Point
     iterations: int
     trouble: str | None = None
+
+    @classmethod
+    def exhausted(cls, point: Point, limit: int) -> Search:
+        return cls(point, limit, f"the limit of {limit:,} on iterations was reached")

@@ -11,6 +11,7 @@ from jaxchoice.engine.convergence import CONVERGED, Bounds, Point, Search, Surfa
 
 _GOAL = 1e-4 * CONVERGED
 _PATIENCE = 200  # optax steps between looks at the exact Hessian
+_STRAYED = "the optimiser left the model's domain"
 
 
 def bfgs(objective: Surface, point: Point, bounds: Bounds, limit: int) -> Search:
@@ -18,7 +19,7 @@ def bfgs(objective: Surface, point: Point, bounds: Bounds, limit: int) -> Search
     iterations = 0
     while not _arrived(point, bounds):
         if iterations >= limit:
-            return Search(point, iterations, f"the limit of {limit:,} on iterations was reached")
+            return Search.exhausted(point, limit)
         x, steps = _quasi_newton(objective, point, bounds, iterations, limit)
         trial = objective(x)
         if not (steps and trial.finite and trial.value > point.value):
@@ -92,18 +93,17 @@ def with_optax(optimizer: Any, size: float, linear: np.ndarray) -> Callable[...,
             value, gradient = objective.slope(x)
             objective.progress.report(iteration, value)
             if not np.isfinite([value, *gradient]).all():
-                return Search(point, iteration, "the optimiser left the model's domain")
+                return Search(point, iteration, _STRAYED)
             guess = Point(x, value, gradient, point.information)
             if iteration % _PATIENCE == 0 or local_model(guess, bounds).decrement < _GOAL:
                 if not (exact := objective(x)).finite:
-                    break
+                    return Search(point, iteration, _STRAYED)
                 if _arrived(point := exact, bounds):
                     return Search(point, iteration)
             move, state = update(x * scale, state, -value / size, -gradient / (scale * size))
             x = np.clip(x + np.asarray(move) / scale, *bounds)
         last = objective(x)
-        trouble = f"the limit of {limit:,} on iterations was reached"
-        return Search(last if last.finite else point, limit, trouble)
+        return Search.exhausted(last if last.finite else point, limit)
 
     return search
 

@@ -47,7 +47,7 @@ def newton(
         if better is None:
             return Search(point, iteration, "no step could improve the fit")
         point, previous = better, decrement
-    return Search(point, limit, f"the limit of {limit:,} on iterations was reached")
+    return Search.exhausted(point, limit)
 
 
 def _step(

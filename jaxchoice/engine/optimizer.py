@@ -83,10 +83,9 @@ class Optimizer:
         if self.name == "optax":
             method = with_optax(self.transformation, size, linear)
         search = method(surface, point, bounds, self.limit - spent)
-        iterations, trouble = search.iterations + spent, search.trouble
-        if trouble and iterations >= self.limit:
-            trouble = f"the limit of {self.limit:,} on iterations was reached"
-        return Search(search.point, iterations, trouble)
+        if search.trouble and search.iterations + spent >= self.limit:
+            return Search.exhausted(search.point, self.limit)
+        return search._replace(iterations=search.iterations + spent)
 
     def other_starts(
         self, start: np.ndarray, steps: np.ndarray, bounds: Bounds, seed: int = 0

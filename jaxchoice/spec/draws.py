@@ -37,18 +37,18 @@ class Sampler(Protocol):
         """Shape (persons, dimensions, batch_size), strictly between 0 and 1."""
 
 
-@dataclass(frozen=True)
-class Sobol:
-    """One Sobol net, with a random digital shift for each person.
-
-    The shift comes from the seed and the person's id, so a person's draws do not depend on who
-    else is in the data.
-    """
+class KeyedById:
+    """Keys from the seed and the id, so a person's draws do not depend on who else is there."""
 
     def keys(self, ids: pd.Index, dimensions: int, draws: int, seed: int) -> np.ndarray:
         salts = np.random.default_rng(seed).integers(2**64, size=dimensions, dtype=np.uint64)
         mixed = pd.util.hash_array((hash_ids(ids)[:, None] ^ salts).ravel())
         return (mixed >> np.uint64(32)).astype(np.uint32).reshape(-1, dimensions)
+
+
+@dataclass(frozen=True)
+class Sobol(KeyedById):
+    """One Sobol net, with each person's key as a random digital shift."""
 
     def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> np.ndarray:
         points = np.zeros((dimensions, 1), np.uint32)
@@ -105,7 +105,7 @@ class Halton:
 
 
 @dataclass(frozen=True)
-class Random(Sobol):
+class Random(KeyedById):
     """Independent draws, from a hash of the person's key and the draw's number."""
 
     def table(self, dimensions: int, draws: int, batches: int, batch_size: int) -> np.ndarray:
@@ -121,7 +121,7 @@ class Random(Sobol):
 
 
 @dataclass(frozen=True)
-class LatinHypercube(Sobol):
+class LatinHypercube(KeyedById):
     """Evenly spaced draws with one random offset, in a shuffled order (Hess, Train and Polak).
 
     Each dimension has one shuffle, which each person enters at a place of their own.
