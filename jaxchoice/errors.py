@@ -66,6 +66,24 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def require_flag(name: str, value: Any) -> bool:
+    """An option that must be True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise SpecificationError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def require_names(name: str, value: Any) -> tuple[str, ...]:
+    """An option that is None, a name, or several."""
+    if not isinstance(value, Iterable | None):
+        raise SpecificationError(f"{name} must list names, as in {name}=['time'], not {value!r}.")
+    return () if value is None else (value,) if isinstance(value, str) else tuple(value)
+
+
+def require_flag_or_names(name: str, value: Any) -> bool | tuple[str, ...]:
+    return bool(value) if isinstance(value, bool | np.bool_) else require_names(name, value)
+
+
 def require_bytes(memory: Any) -> float | None:
     """An option that is None, a number of bytes, or text such as "4GB"."""
     match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgt]?)(i?)b?\s*", str(memory).lower())

@@ -250,3 +250,37 @@ def test_labels_order_library_and_availability_change_no_probability(labels, see
     )
     found = logit(long(library(other), available="open"), "x + z").predict()
     assert_allclose(found.sort_index()[labels], logit(frame, "x + z").predict(), atol=1e-9)
+
+
+ID_TYPES = {
+    "floats": lambda ids: ids.astype(float),
+    "text": lambda ids: ids.astype(str),
+    "categories of floats": lambda ids: ids.astype(float).astype("category"),
+    "categories of text": lambda ids: ids.astype(str).astype("category"),
+    "categories in reverse": lambda ids: pd.Categorical(ids, np.unique(ids)[::-1]),
+}
+
+
+def seeded_results(frame):
+    data = long(frame, person="person")
+    fit = logit(data)
+    mixed = [
+        jc.MixedLogit("x | 0", random={"x": jc.Normal()}, draws=200, sampler=sampler).fit(data)
+        for sampler in ("sobol", "halton")
+    ]
+    clustered = jc.BinaryLogit("chosen ~ x").fit(frame, cov="cluster", cluster="person")
+    within = jc.FixedEffectsLogit("chosen ~ x", person="person").fit(frame)
+    return [
+        *(each.loglik for each in mixed),
+        *(each.bootstrap(40).se["x"] for each in (fit, clustered, within)),
+        fit.cross_validate(3).iloc[0, 1],
+        logit(data.sample_alternatives(2, seed=0)).loglik,
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::jaxchoice.EstimationWarning")
+@pytest.mark.parametrize("convert", ID_TYPES.values(), ids=ID_TYPES)
+def test_the_type_of_the_ids_changes_no_seeded_result(convert):
+    frame = simulate(60, tasks=4, sd=1.0)
+    other = frame.assign(person=convert(frame.person), id=convert(frame.id))
+    assert_allclose(seeded_results(other), seeded_results(frame), rtol=1e-9)

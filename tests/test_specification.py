@@ -1,6 +1,7 @@
 """Formulas, utility functions and parameters."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -213,3 +214,18 @@ def test_durations_and_ids_are_not_taken_for_categories():
         logit(frame.assign(z=frame.z.to_numpy().astype("timedelta64[s]")), "x + z")
     with pytest.raises(jc.DataError, match="'z' would make 6,000 dummies"):
         logit(frame, "x + C(z)")
+
+
+@pytest.mark.parametrize(
+    ("make", "option"),
+    [
+        (partial(jc.MixedLogit, "x", random={"x": jc.Normal()}), "correlated"),
+        (partial(jc.MixedLogit, "x", random={"x": jc.Normal()}), "error_components"),
+        (partial(jc.OrderedLogit, "y ~ x"), "nonparallel"),
+        (partial(jc.LatentClassLogit, "x", classes=2), "shared"),
+        (partial(jc.NestedLogit, "x", nests={"n": ["a", "b"]}), "shared_lambda"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(make, option):
+    with pytest.raises(jc.SpecificationError, match=f"^{option} must"):
+        make(**{option: 2})

@@ -109,6 +109,21 @@ def as_labels(column: Column) -> Labels:
     return Labels(codes, pd.Index(levels))
 
 
+def as_ids(labels: Labels) -> Labels:
+    """In an order that does not depend on their type, since draws and resamples follow it."""
+    if labels.declared:
+        names = labels.levels
+        plain = Labels(*pd.factorize(names, sort=True))
+        if names.dtype.kind == "f":
+            plain = as_labels(names.to_numpy())
+        labels = Labels(labels.codes, names).recode(plain.codes, plain.levels)
+    names = labels.levels
+    if names.inferred_type != "string" or not names.str.isdigit().all():
+        return labels
+    order = np.argsort(names.str.len(), kind="stable")  # "2" before "10"
+    return labels.recode(np.argsort(order), names[order])
+
+
 def flag_levels(labels: Labels) -> np.ndarray:
     return np.array([_FLAGS.get(str(level).casefold(), np.nan) for level in labels.levels])
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Labels, as_flags, as_numbers, combine
+from jaxchoice.data.columns import Labels, as_flags, as_ids, as_numbers, combine
 from jaxchoice.data.frame import Frame, describe_rows
 from jaxchoice.data.ranks import read_ranks
 from jaxchoice.data.sets import ChoiceSets, require_size
@@ -31,8 +31,8 @@ def read_long(
     available: Hashable | None,
     rank: Hashable | None,
 ) -> Survey:
-    keys = {} if person is None else {person: frame.groups(person)}
-    keys |= {name: frame.ids(name) for name in situation if name != person}
+    keys = {} if person is None else {person: as_ids(frame.groups(person))}
+    keys |= {name: as_ids(frame.ids(name)) for name in situation if name != person}
     line = combine(list(keys.values()))
     line = line.astype(np.promote_types(line.dtype, np.int32), copy=False)
     labels = None if alternative is None else frame.groups(alternative)

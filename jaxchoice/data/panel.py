@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxchoice.data.columns import Labels, as_labels
+from jaxchoice.data.columns import Labels, as_ids, as_labels
 from jaxchoice.data.sample import Sample
 from jaxchoice.data.sets import ChoiceSets, require_size
 from jaxchoice.data.survey import Survey
@@ -18,7 +18,7 @@ from jaxchoice.errors import counted
 def by_person(rows: Survey, person: Hashable) -> Survey:
     """The slots are a person's rows, and the marks are their outcomes."""
     places = rows.sets.first_rows
-    persons = as_labels(rows.table.column(person)[places])
+    persons = as_ids(as_labels(rows.table.column(person)[places]))
     lengths, order = np.bincount(persons.codes), np.argsort(persons.codes, kind="stable")
     require_size(len(lengths), int(lengths.max()))
     filled = np.arange(lengths.max()) < lengths[:, None]

@@ -10,7 +10,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Column, Labels, as_labels, as_numbers, checked_labels, is_missing
+from jaxchoice.data.columns import (
+    Column,
+    Labels,
+    as_ids,
+    as_labels,
+    as_numbers,
+    checked_labels,
+    is_missing,
+)
 from jaxchoice.data.frame import describe_rows
 from jaxchoice.data.misreading import refuse_totals
 from jaxchoice.data.survey import Gap, Survey
@@ -127,7 +135,7 @@ class Sample:
         if column == survey.person_column and survey.persons:
             codes = survey.persons.codes
         else:
-            codes = checked_labels(as_labels(self.column(column)), column).codes
+            codes = as_ids(checked_labels(as_labels(self.column(column)), column)).codes
         return _per_person(survey, codes, column) if self.by_person else codes
 
 

@@ -6,7 +6,16 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from jaxchoice.data.columns import Column, Labels, as_flags, as_labels, as_numbers, positions, tidy
+from jaxchoice.data.columns import (
+    Column,
+    Labels,
+    as_flags,
+    as_ids,
+    as_labels,
+    as_numbers,
+    positions,
+    tidy,
+)
 from jaxchoice.data.frame import Frame, describe_rows, require_column
 from jaxchoice.data.sets import ChoiceSets, require_size
 from jaxchoice.data.survey import Gap, Survey, refuse_unavailable_choices
@@ -79,7 +88,7 @@ def read_wide(
         width,
     )
 
-    persons = None if person is None else frame.groups(person)
+    persons = None if person is None else as_ids(frame.groups(person))
     order = _canonical_order(frame.index, persons)
     rows = (order[:, None] + size * np.arange(width)).astype(np.int32)
     situations, gaps = frame.index[order], []

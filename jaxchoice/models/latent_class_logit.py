@@ -19,7 +19,7 @@ from jaxchoice.engine.objective import Objective, Part
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.engine.persons import lengths_of, person_blocks
 from jaxchoice.engine.reducer import warm_up_share
-from jaxchoice.errors import SpecificationError, require_count
+from jaxchoice.errors import SpecificationError, require_count, require_names
 from jaxchoice.inference.replicates import Replicate
 from jaxchoice.models.likelihood_model import Forecast, Maximum
 from jaxchoice.models.mixed_starts import require_independent
@@ -85,7 +85,7 @@ class LatentClassLogit(PersonalModel[LatentClassFit]):
         )
         if self.classes > MAX_CLASSES:
             raise SpecificationError(f"classes can be at most {MAX_CLASSES}, not {classes:,}.")
-        self.shared = (shared,) if isinstance(shared, str) else tuple(shared or ())
+        self.shared = require_names("shared", shared)
         self._labels = [f"class{c + 1}" for c in range(self.classes)]
         parts = WithTraits.parse({"membership": membership or ""}, "membership")
         self._specification = WithTraits(self._specification, parts)

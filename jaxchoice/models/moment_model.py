@@ -14,7 +14,13 @@ from jaxchoice.data.rows import within
 from jaxchoice.engine.checkpoint import recording
 from jaxchoice.engine.optimizer import Optimizer
 from jaxchoice.engine.runtime import Runtime
-from jaxchoice.errors import IdentificationError, SpecificationError, counted, require_option
+from jaxchoice.errors import (
+    IdentificationError,
+    SpecificationError,
+    counted,
+    require_flag,
+    require_option,
+)
 from jaxchoice.inference.dependence import choose_for_moments
 from jaxchoice.models.gmm_fit import GMMFit
 from jaxchoice.moments.conditions import Conditions
@@ -38,13 +44,12 @@ class MomentModel(ABC, Generic[Result]):
 
     def __init__(self, method: str, weight_matrix: Any, centered: bool) -> None:
         require_option("method", method, self._methods)
-        if not isinstance(centered, bool | np.bool_):
-            raise SpecificationError(f"centered must be True or False, not {centered!r}.")
+        self.centered = require_flag("centered", centered)
         if method == "2sls" and weight_matrix is not None:
             raise SpecificationError(
                 "method='2sls' would ignore weight_matrix. Use method='one-step' with it."
             )
-        self.method, self.weight_matrix, self.centered = method, weight_matrix, bool(centered)
+        self.method, self.weight_matrix = method, weight_matrix
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.description}>"

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxchoice.data.sample import Sample
 from jaxchoice.data.survey import Survey
-from jaxchoice.errors import SpecificationError, listing, quote
+from jaxchoice.errors import listing, quote, require_flag
 from jaxchoice.families.base import Family
 from jaxchoice.families.nested import Level, Nested
 from jaxchoice.models.choice_model import ChoiceModel
@@ -47,11 +47,10 @@ class NestedLogit(ChoiceModel[DiscreteFit]):
         params: Mapping[str, Any] | None = None,
         base: Hashable | None = None,
     ) -> None:
+        self.shared_lambda = require_flag("shared_lambda", shared_lambda)
         self._reserved = ("lambda",) if shared_lambda else ()
         super().__init__(utility, params=params, base=base)
-        if not isinstance(shared_lambda, bool):
-            raise SpecificationError(f"shared_lambda must be True or False, not {shared_lambda!r}.")
-        self._nests, self.shared_lambda = nesting.flatten(nests), shared_lambda
+        self._nests = nesting.flatten(nests)
 
     def _parents(self, survey: Survey) -> dict[int, int]:
         members = nesting.resolve(self._nests, survey)

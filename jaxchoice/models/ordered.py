@@ -14,7 +14,7 @@ from jaxchoice.data.columns import Column, Labels
 from jaxchoice.data.sample import Sample
 from jaxchoice.effects.predict import crossing, probabilities
 from jaxchoice.engine.optimizer import Optimizer
-from jaxchoice.errors import IdentificationError, SpecificationError, listing
+from jaxchoice.errors import IdentificationError, SpecificationError, listing, require_flag_or_names
 from jaxchoice.families.links import LOGISTIC, NORMAL, Link
 from jaxchoice.families.ordered import Ordered
 from jaxchoice.inference.brant import Split, brant_test
@@ -97,10 +97,7 @@ class OrderedModel(OutcomeModel[OrderedFit]):
             raise SpecificationError(
                 f"levels must list distinct labels from lowest to highest, not {levels!r}."
             )
-        if not isinstance(nonparallel, bool):
-            nonparallel = (
-                (nonparallel,) if isinstance(nonparallel, str) else tuple(nonparallel or ())
-            )
+        nonparallel = require_flag_or_names("nonparallel", nonparallel)
         if not callable(index):
             refuse_outcome(outcome)
             description, part = self._read_formula(index, params)

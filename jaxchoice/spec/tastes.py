@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxchoice.data.survey import Survey
-from jaxchoice.errors import SpecificationError, listing, quote
+from jaxchoice.errors import SpecificationError, listing, quote, require_flag_or_names
 from jaxchoice.spec.distributions import Distribution, Mixing, Normal
 from jaxchoice.spec.draws import MAX_DIMENSIONS
 from jaxchoice.spec.mixing import Taste
@@ -46,8 +46,12 @@ class MixedSpecification(WithTraits):
         random = {
             n: d if isinstance(d, Distribution) else Mixing(shape=d) for n, d in random.items()
         }
-        if not isinstance(correlated, bool):
-            correlated = (correlated,) if isinstance(correlated, str) else tuple(correlated or ())
+        correlated = require_flag_or_names("correlated", correlated)
+        if components and not isinstance(components, Mapping):
+            raise SpecificationError(
+                "error_components must map names to alternatives, as in "
+                "error_components={'ground': ['bus', 'car']}."
+            )
         parts = cls.parse({name: d.by for name, d in random.items() if d.by is not None}, "by")
         return cls(inner, parts, random, correlated, flatten(components) if components else {})
 
