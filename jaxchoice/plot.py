@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxchoice.errors import SpecificationError, quote, suggestion
+from jaxchoice.errors import SpecificationError, quote, require_names, suggestion
 from jaxchoice.report.comparison import named_fits
 
 _MOST_LINES = 10  # as many as there are colours
@@ -24,8 +24,8 @@ def coefficients(
     named = named_fits(fits)
     tables = {label: fit.table(level) for label, fit in named.items()}
     known = list(dict.fromkeys(name for table in tables.values() for name in table.index))
-    names = [names] if isinstance(names, str) else names
-    rows = known if names is None else [_known(name, known, "parameter") for name in names]
+    wanted = known if names is None else require_names("names", names)
+    rows = [_known(name, known, "parameter") for name in wanted]
     ax, marks = _axes(ax, height=1.2 + len(rows) * (0.2 + 0.1 * len(tables))), []
     for k, table in enumerate(table.reindex(rows) for table in tables.values()):
         heights = np.arange(len(rows)) + (k - (len(tables) - 1) / 2) * 0.7 / len(tables)

@@ -69,7 +69,7 @@ class ChoiceData:
             In place of ``choice``, the column of ranks, with 1 for the best. Those below all
             that were ranked may be missing, 0, or tied for last.
         """
-        return cls(_long(Frame(df), choice, situation, alternative, person, available, rank))
+        return cls(read_long(Frame(df), choice, situation, alternative, person, available, rank))
 
     @classmethod
     def from_parquet(
@@ -91,7 +91,7 @@ class ChoiceData:
         process reads only its share of the files.
         """
         frame = ParquetFrame(path, memory)
-        return cls(_long(frame, choice, situation, alternative, person, available, rank))
+        return cls(read_long(frame, choice, situation, alternative, person, available, rank))
 
     @classmethod
     def from_wide(
@@ -225,15 +225,6 @@ class ChoiceData:
         if self._survey.sampling is not None:
             raise DataError("Edit the data before you sample its alternatives.")
         return ChoiceData(survey, (*self._history, Edit(self, text, column)))
-
-
-def _long(frame: Frame, choice: Any, situation: Any, *others: Any) -> Survey:
-    columns = list(situation) if isinstance(situation, list | tuple) else [situation]
-    if not columns:
-        raise DataError("situation= is empty. Name the column that identifies a situation.")
-    if choice is not None and others[-1] is not None:
-        raise DataError("Pass choice= or rank=, not both. The first rank is the choice.")
-    return read_long(frame, choice, columns, *others)
 
 
 def survey_of(data: Any) -> Survey:

@@ -55,17 +55,14 @@ class Labels:
 Column = np.ndarray | Labels
 
 
+def narrowest(reach: int, widest: Any) -> Any:
+    """An integer type for values of up to this size."""
+    return np.int8 if reach < 2**7 else np.int32 if reach < 2**31 else widest
+
+
 def _code_type(rows: int, levels: int) -> Any:
     """Narrow only where that saves much, as arithmetic on narrow codes needs care."""
-    return (
-        np.intp
-        if rows < 2**19
-        else np.int8
-        if levels < 2**7
-        else np.int32
-        if levels < 2**31
-        else np.intp
-    )
+    return np.intp if rows < 2**19 else narrowest(levels, np.intp)
 
 
 def tidy(labels: Labels) -> Labels:

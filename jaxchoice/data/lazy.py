@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from jaxchoice.data.columns import narrowest
 from jaxchoice.processes import gathered
 from jaxchoice.threads import in_order, submit, thread_count
 
@@ -150,6 +151,11 @@ class LazyColumn(NDArrayOperatorsMixin):
         return LazyColumn(self.pieces, lambda piece: applied(self.read(piece)), dtype)
 
 
+def is_distributed(pieces: Pieces | None) -> bool:
+    """Whether other processes hold the rest of the data."""
+    return pieces is not None and pieces.distributed
+
+
 def pieces_of(columns: Iterable[Any]) -> Pieces | None:
     return next((column.pieces for column in columns if isinstance(column, LazyColumn)), None)
 
@@ -159,4 +165,4 @@ def _narrow(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "iu" or not len(values):
         return values
     reach = max(int(values.max()), -int(values.min()))
-    return values.astype(np.int8 if reach < 2**7 else np.int32 if reach < 2**31 else values.dtype)
+    return values.astype(narrowest(reach, values.dtype))

@@ -25,14 +25,19 @@ _REPEATED_ID_HINT = (
 def read_long(
     frame: Frame,
     choice: Hashable | None,
-    situation: Sequence[Hashable],
+    situation: Hashable | Sequence[Hashable],
     alternative: Hashable | None,
     person: Hashable | None,
     available: Hashable | None,
     rank: Hashable | None,
 ) -> Survey:
+    columns = list(situation) if isinstance(situation, list | tuple) else [situation]
+    if not columns:
+        raise DataError("situation= is empty. Name the column that identifies a situation.")
+    if choice is not None and rank is not None:
+        raise DataError("Pass choice= or rank=, not both. The first rank is the choice.")
     keys = {} if person is None else {person: as_ids(frame.groups(person))}
-    keys |= {name: as_ids(frame.ids(name)) for name in situation if name != person}
+    keys |= {name: as_ids(frame.ids(name)) for name in columns if name != person}
     line = combine(list(keys.values()))
     line = line.astype(np.promote_types(line.dtype, np.int32), copy=False)
     labels = None if alternative is None else frame.groups(alternative)
@@ -47,7 +52,7 @@ def read_long(
         numbers = np.arange(start, start + len(own), dtype=np.int32)
         rows.ravel()[own * shape[1] + slot[start : start + _SLAB]] = numbers
         first[own[::-1]] = numbers[::-1]  # the last write, the earliest row, stays
-    situations = _situation_ids({name: key[first] for name, key in keys.items()}, situation)
+    situations = _situation_ids({name: key[first] for name, key in keys.items()}, columns)
     if labels is not None and (packed or np.count_nonzero(rows >= 0) < len(frame)):
         _refuse_repeats(line, labels, situations)
     codes = labels.codes[rows].astype(np.int32) if labels is not None and packed else None

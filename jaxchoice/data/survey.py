@@ -73,6 +73,11 @@ class Survey:
         """The alternative that each is treated as: itself, unless it borrows from another."""
         return np.arange(self.alternative_count) if self.donors is None else np.array(self.donors)
 
+    @property
+    def borrowers(self) -> list[int]:
+        """The alternatives that are treated as another."""
+        return [code for code, donor in enumerate(self.donors or ()) if code != donor]
+
     def table_of(self, values: np.ndarray, empty: float = 0.0) -> pd.DataFrame:
         """Values by slot, with a row per situation in the user's order, and a column per label."""
         order = np.argsort(self.input_position, kind="stable")

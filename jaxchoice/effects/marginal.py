@@ -82,18 +82,18 @@ def each_elasticity(population: Population, variable: Variable) -> pd.DataFrame:
     each, whole = _one_direction(population, variable, extras)
     measure = Elasticities(each, whole, averaged=False)
     objective = population.fitted.objective(*population.bound(extras)).streamed()
+    order = np.argsort(survey.input_position, kind="stable")
     values = each_situation(
         lambda likelihood: Kernels(likelihood, measure, population.shape).each,
         objective,
         objective.parameters.values,
-        np.argsort(np.argsort(survey.input_position, kind="stable")),
+        np.argsort(order),
         int(np.prod(shape)),
     )
     if not (offered := survey.offered).all():
         values = values[:, np.outer(offered if variable.attribute else [True], offered).ravel()]
     columns = pd.MultiIndex.from_tuples(_pairs(population, variable), names=["changed", "outcome"])
-    index = survey.situations[np.argsort(survey.input_position, kind="stable")]
-    return pd.DataFrame(values, index, columns, copy=False)
+    return pd.DataFrame(values, survey.situations[order], columns, copy=False)
 
 
 def diversion(population: Population, variable: Variable) -> Figures:

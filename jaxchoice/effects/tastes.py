@@ -55,8 +55,9 @@ class Tastes:
         places = np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
         slots, situations = np.divmod(places, len(sets))
         # The cases may lie anywhere in the files, so their rows are fetched first.
-        sets, columns = sets.take(situations), design.all_columns
-        columns = [column[sets.filled_rows().ravel()] for column in columns]
+        sets = sets.take(situations)
+        rows = sets.filled_rows().ravel()
+        columns = [column[rows] for column in design.all_columns]
         sets = replace(
             sets, rows=np.where(sets.available, np.arange(sets.rows.size).reshape(count, -1), -1)
         )
@@ -181,9 +182,8 @@ def _ratios(
 ) -> jax.Array:
     def ratios(at: jax.Array) -> jax.Array:
         top, bottom = _sides(mixture, measure, shape, at, *more)
-        return (
-            top / jnp.where(bottom == 0, -0.0, bottom)
-        ).ravel()  # a censored cost nears 0 from below
+        # A censored cost nears 0 from below.
+        return (top / jnp.where(bottom == 0, -0.0, bottom)).ravel()
 
     values, push = jax.linearize(ratios, theta)
     slopes = jax.lax.map(push, np.eye(len(theta))[list(free)])

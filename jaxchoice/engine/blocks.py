@@ -13,6 +13,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from jaxchoice.data.lazy import is_distributed
 from jaxchoice.engine.dealing import Deal
 from jaxchoice.engine.layout import Chunk, Layout, power_of_two
 from jaxchoice.engine.runtime import Runtime
@@ -46,8 +47,7 @@ class Blocks:
 
     @property
     def distributed(self) -> bool:
-        """Whether other processes hold the rest of the data."""
-        return self.deal.pieces is not None and self.deal.pieces.distributed
+        return is_distributed(self.deal.pieces)
 
     @cached_property
     def resident(self) -> bool:

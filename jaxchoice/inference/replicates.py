@@ -88,7 +88,7 @@ class Replicates:
 
     def covariance(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Of any figures, from their values in the replicates that succeeded."""
-        if len(values) < 2 or (self.scale is not None and self.causes):
+        if self._too_few(values):
             return np.full((len(estimates),) * 2, np.nan)
         if self.scale is None:
             return np.atleast_2d(np.cov(values, rowvar=False))
@@ -96,7 +96,7 @@ class Replicates:
 
     def variances(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The diagonal of that, for figures that are too many for the whole."""
-        if len(values) < 2 or (self.scale is not None and self.causes):
+        if self._too_few(values):
             return np.full(len(estimates), np.nan)
         with np.errstate(invalid="ignore"):
             if self.scale is None:
@@ -144,6 +144,10 @@ class Replicates:
             f"{self.describe_failures()} The rest are not a fair sample, so the intervals may be "
             "too narrow. Simplify the model, or pass method='bayesian', which drops no case.",
         )
+
+    def _too_few(self, values: np.ndarray) -> bool:
+        """For a spread. A survey's formula needs every replicate."""
+        return len(values) < 2 or (self.scale is not None and bool(self.causes))
 
     def _corrected(
         self, tails: np.ndarray, estimates: np.ndarray, slopes: np.ndarray, values: np.ndarray

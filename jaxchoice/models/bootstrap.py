@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from jaxchoice.data.lazy import is_distributed
 from jaxchoice.engine import checkpoint
 from jaxchoice.engine.progress import Progress
 from jaxchoice.errors import (
@@ -136,7 +137,7 @@ def _resumed(
     stored = list(
         takewhile(bool, (journal.get(name + bytes(str(i), "ascii")) for i in range(count)))
     )
-    if (pieces := fit._sample.survey.table.pieces) is not None and pieces.distributed:
+    if is_distributed(fit._sample.survey.table.pieces):
         stored = stored[: min(gathered("resuming", stored.__len__))]
     for x, cause, covariance, j in cast(Any, stored):
         yield Replicate(

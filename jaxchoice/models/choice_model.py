@@ -23,9 +23,7 @@ from jaxchoice.spec.utility import Design
 class ChoiceModel(DiscreteModel[Result]):
     """A utility, as a formula or a function, and a way to turn it into probabilities."""
 
-    _allows_sampling = (
-        False  # whether McFadden's correction makes it consistent on sampled alternatives
-    )
+    _allows_sampling = False  # whether McFadden's correction makes it consistent
     _by_label: tuple[str, ...] = ()  # what the family needs to know of each alternative
 
     def __init__(

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxchoice.data.lazy import is_distributed
 from jaxchoice.engine.optimizer import agreement
 from jaxchoice.engine.runtime import Runtime
 from jaxchoice.errors import (
@@ -280,8 +281,7 @@ class Fit(Estimates):
         return f"bootstrap, {count}, {found.description}; {found.interval} intervals"
 
     def _describe_device(self) -> str:
-        pieces = self._sample.survey.table.pieces
-        several = pieces is not None and pieces.distributed
+        several = is_distributed(self._sample.survey.table.pieces)
         return self._runtime.describe() + f", in each of {jax.process_count()} processes" * several
 
     def _describe_optima(self) -> str:

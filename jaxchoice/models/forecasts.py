@@ -240,7 +240,7 @@ class Forecasts(Estimates):
         if not self.converged:
             raise SpecificationError("This fit failed, so there is nothing to calibrate.")
         population = self._populations.of(data, weights, like)
-        if (population.survey.kin != np.arange(len(population.survey.kin))).any():
+        if population.survey.borrowers:
             raise SpecificationError(
                 "A new alternative has its model's constant, and none of its own to move. "
                 "Calibrate on today's market, and then add it."

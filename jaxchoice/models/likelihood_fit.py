@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxchoice.data.frame import Frame
 from jaxchoice.data.survey import Survey
-from jaxchoice.errors import SpecificationError, listing, warn
+from jaxchoice.errors import SpecificationError, listing, require_names, warn
 from jaxchoice.inference import covariance, dependence
 from jaxchoice.inference.hypothesis import HypothesisTest
 from jaxchoice.inference.intervals import critical_value
@@ -81,7 +81,7 @@ class LikelihoodFit(Fit):
         """
         critical = critical_value(level, self._clusters)
         found, table, known = self._solution.diagnosis, self.table(level), list(self._names)
-        wanted = known if names is None else [names] if isinstance(names, str) else list(names)
+        wanted = known if names is None else require_names("names", names)
         parameters = self._solution.parameters
         places = [i for name in wanted for i in parameters.places_of(name, "profile")]
         wanted = [parameters.entries[i].name for i in places]

@@ -111,10 +111,8 @@ class MixedLogit(PersonalModel[MixedFit]):
         return super()._constants(design, parameters)
 
     def _problem(self, sample: Sample, design: Design, parameters: Parameters) -> Problem:
-        size, (tastes, _, traits) = (
-            len(design.parameters.entries),
-            _specification(design).tastes(design),
-        )
+        size = len(design.parameters.entries)
+        tastes, _, traits = _specification(design).tastes(design)
         price = None if self.wtp_space is None else parameters.place(self.wtp_space, "wtp_space")
         needed = [*parameters.free, *(taste.place for taste in tastes)]
         utility = design.utility(np.array(needed) if price is None else np.arange(size))

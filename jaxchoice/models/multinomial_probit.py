@@ -193,7 +193,7 @@ class MultinomialProbit(ChoiceModel[ProbitFit]):
             added = design.survey.sets.width - len(fitted.family.cells)
             cells = np.pad(fitted.family.cells, (0, added), constant_values=-1)
             kin, labels = design.survey.kin, design.survey.labels
-            for code in np.flatnonzero(kin != np.arange(len(kin))):
+            for code in design.survey.borrowers:
                 if self.errors == "full":
                     raise SpecificationError(
                         f"Nothing says how the error of {quote(labels[code])} is correlated with "

@@ -16,7 +16,7 @@ from jaxchoice.data.sample import Sample, forecast_sample
 from jaxchoice.data.survey import Survey
 from jaxchoice.effects.population import Fitted, Population
 from jaxchoice.effects.scenario import differences, same_situations
-from jaxchoice.errors import DataError, SpecificationError, listing, quote
+from jaxchoice.errors import DataError, SpecificationError, listing, quote, require_names
 from jaxchoice.models.problem import Problem
 from jaxchoice.spec.utility import Design
 from jaxchoice.spec.variables import Term, Variable, describe, terms_of
@@ -143,7 +143,7 @@ class Populations:
         if names is None:
             groups = self.model._shifts(self.problem)
         else:
-            wanted = [names] if isinstance(names, str) else list(names)
+            wanted = require_names("constants", names)
             groups = [[i] for name in wanted for i in parameters.places_of(name, "constants")]
         moves = np.array([np.isin(parameters.free, group) for group in groups], float)
         if not moves.any():

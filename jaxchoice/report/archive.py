@@ -22,10 +22,10 @@ PathLike = str | os.PathLike[str]
 def write(path: PathLike, content: dict[str, Any]) -> None:
     body = encode(content)
     document = {"format": _FORMAT, "version": VERSION, "sha256": _checksum(body), "fit": body}
-    replace_file(path, json.dumps(document, allow_nan=False).encode() + b"\n")
+    _replace_file(path, json.dumps(document, allow_nan=False).encode() + b"\n")
 
 
-def replace_file(path: PathLike, content: bytes) -> None:
+def _replace_file(path: PathLike, content: bytes) -> None:
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:

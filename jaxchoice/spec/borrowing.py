@@ -57,7 +57,7 @@ def borrowed(design: Design, fitted: Design) -> Design:
     survey, parameters = design.survey, fitted.parameters
     count = fitted.survey.alternative_count
     longer = survey.alternative_count > count and any(g.per_alternative for g in parameters.groups)
-    if not longer and (survey.kin == np.arange(len(survey.kin))).all():
+    if not longer and not survey.borrowers:
         return replace(design, parameters=parameters)
 
     def utilities(params: list[Any], columns: list[Any], available: Any, codes: Any) -> Any:

@@ -24,9 +24,7 @@ class LinearDesign(NamedTuple):
     exogenous: Columns
     endogenous: Columns
     excluded: Columns
-    learned: tuple[
-        FormulaPart, FormulaPart
-    ]  # the regressors' parts, which treat new data as this data
+    learned: tuple[FormulaPart, FormulaPart]  # the regressors', which treat new data as this data
 
 
 @dataclass(frozen=True)

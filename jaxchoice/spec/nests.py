@@ -15,7 +15,7 @@ from jaxchoice.spec.parameters import Entry
 
 LEAST_LAMBDA = 1e-3
 
-_EXAMPLE = "nests={'ground': ['bus', 'car']}"
+_EXAMPLE = "{'ground': ['bus', 'car']}"
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,13 @@ class Inner:
 
 
 def flatten(
-    nests: Any, found: dict[Hashable, list[Any]] | None = None
+    nests: Any, option: str = "nests", found: dict[Hashable, list[Any]] | None = None
 ) -> dict[Hashable, list[Any]]:
     """Every nest by name, with its members."""
     if not isinstance(nests, Mapping) or not nests:
-        raise SpecificationError(f"nests must map names to their members, as in {_EXAMPLE}.")
+        raise SpecificationError(
+            f"{option} must map names to their members, as in {option}={_EXAMPLE}."
+        )
     found = {} if found is None else found
     for name, members in nests.items():
         if name in found:
@@ -40,7 +42,7 @@ def flatten(
         for member in [members] if single else members:
             if isinstance(member, Mapping):
                 found[name] += map(Inner, member)
-                flatten(member, found)
+                flatten(member, option, found)
             elif isinstance(member, Hashable):
                 found[name].append(member)
             else:

@@ -47,13 +47,9 @@ class MixedSpecification(WithTraits):
             n: d if isinstance(d, Distribution) else Mixing(shape=d) for n, d in random.items()
         }
         correlated = require_flag_or_names("correlated", correlated)
-        if components and not isinstance(components, Mapping):
-            raise SpecificationError(
-                "error_components must map names to alternatives, as in "
-                "error_components={'ground': ['bus', 'car']}."
-            )
+        components = flatten(components, "error_components") if components else {}
         parts = cls.parse({name: d.by for name, d in random.items() if d.by is not None}, "by")
-        return cls(inner, parts, random, correlated, flatten(components) if components else {})
+        return cls(inner, parts, random, correlated, components)
 
     def inspect(self, survey: Survey) -> MixedSpecification:
         random = {name: distribution.traced() for name, distribution in self.random.items()}
