@@ -28,7 +28,7 @@ def test_example(script, capsys, monkeypatch):
         truth, fit = pd.Series(names["truth"]), names["fit"]
         assert printed.startswith("Simulated data")
         assert ((fit.params - truth) / fit.se)[truth.index].abs().lt(3).all()
-    assert printed and "FAILED" not in printed
+    assert "estimate" in printed and "FAILED" not in printed
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)

@@ -11,6 +11,14 @@ import jaxchoice as jc
 from tests.families.models import FAMILIES
 from tests.helpers import at_params, four_choices, logit, long, simulate
 
+NORMAL_COST = jc.MixedLogit(
+    "x + z | 0",
+    random={"z": jc.Normal()},
+    params={"sd[z]": jc.Fixed(0.5)},
+    sampler="sobol",
+    draws=64,
+)
+
 
 @pytest.fixture(scope="module")
 def frame():
@@ -169,14 +177,7 @@ def test_welfare_is_refused_where_the_formula_fails(frame, formula, column, reas
 
 
 def test_a_normal_cost_values_changes_of_price_alone(frame):
-    model = jc.MixedLogit(
-        "x + z | 0",
-        random={"z": jc.Normal()},
-        params={"sd[z]": jc.Fixed(0.5)},
-        sampler="sobol",
-        draws=64,
-    )
-    fit = model.fit(data := long(frame))
+    fit = NORMAL_COST.fit(data := long(frame))
     assert_allclose(
         fit.scenario(data.change("z", add=0.3), cost="z").estimate["welfare"], -0.3, 1e-9
     )
@@ -216,14 +217,7 @@ def test_another_market_with_the_same_ids_is_its_own_baseline(frame, fit, tmp_pa
 
 def test_a_fixed_cost_that_pleases_has_no_welfare_beside_random_tastes():
     family = FAMILIES["mixed"]
-    model = jc.MixedLogit(
-        "x + z | 0",
-        random={"z": jc.Normal()},
-        params={"sd[z]": jc.Fixed(0.5)},
-        sampler="sobol",
-        draws=64,
-    )
-    fit = model.fit(data := family.data(family.frame(), choice="y"))
+    fit = NORMAL_COST.fit(data := family.data(family.frame(), choice="y"))
     with pytest.raises(jc.SpecificationError, match="'x' raises utility"):
         fit.scenario(data.change("z", add=1), cost="x")
 
