@@ -1,7 +1,7 @@
 """``python -m benchmarks.gpu``: check the GPU's answers against the CPU's, and then time it.
 
 All data is simulated, and nothing is downloaded. xlogit is timed too if it and CuPy are installed.
-Workloads that would begin after five minutes are skipped, which keeps the run under eight.
+Workloads that would begin after five minutes are skipped, so that the run should end within eight.
 """
 
 import argparse

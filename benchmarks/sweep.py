@@ -1,4 +1,4 @@
-"""``python -m benchmarks.sweep``: every public call, for each family, small and large.
+"""``python -m benchmarks.sweep``: the main calls of each family, small and large.
 
 Each is timed twice, and the second time is also given in repeat fits of the same model. The lists
 put the furthest out of line first. The shapes are not those of the other benchmarks.

@@ -1,7 +1,10 @@
 """What follows a fit: against statsmodels, and against the cost of fitting again."""
 
+from functools import partial
+
 from benchmarks.groups.choice import LARGE, large
 from benchmarks.groups.families import formula, multinomial_data
+from benchmarks.simulate import choices, numbered, scaled
 from benchmarks.workload import Answer, Limit, Side, Target, Workload
 
 CALLS = {
@@ -33,16 +36,36 @@ def their_effects(sm, fit):
     return Answer.of(names, found.margeff.ravel(), found.margeff_se.ravel(), 0)
 
 
-def fitted(jc, df):
+def fitted(jc, df, rest=" | 0"):
     data = jc.ChoiceData.from_long(df, choice="chosen", situation="situation", alternative="alt")
-    return jc.ConditionalLogit(" + ".join(LARGE.attributes) + " | 0").fit(data), data
+    return jc.ConditionalLogit(" + ".join(df.filter(regex=r"^x\d")) + rest).fit(data), data
 
 
-def after(name, call):
+def after(name, call, setup=fitted):
     def run(jc, given):
         call(*given)
 
-    return Side(name, run, ("jaxchoice",), setup=fitted)
+    return Side(name, run, ("jaxchoice",), setup=setup)
+
+
+def large_table(name, data, rest):
+    """All the marginal effects, on a shape that makes them costly."""
+    setup, call = partial(fitted, rest=rest), "marginal_effects"
+
+    def fit(jc, df):
+        setup(jc, df)
+
+    sides = [Side("the fit", fit, ("jaxchoice",)), after(call, CALLS[call], setup)]
+    return Workload(name, data, sides, limits=[in_fits(call, 1)])
+
+
+def many_alternatives(scale):
+    return choices(scaled(3000, scale), 200, numbered(5), constants=True)
+
+
+def dummies(scale):
+    df = choices(scaled(200_000, scale), 5, names := numbered(10))
+    return df.assign(**(df[names] > 0).astype(float))
 
 
 def in_fits(name, place):
@@ -74,4 +97,6 @@ WORKLOADS = [
             ),
         ],
     ),
+    large_table("cross-effects", many_alternatives, ""),
+    large_table("dummy-effects", dummies, " | 0"),
 ]
