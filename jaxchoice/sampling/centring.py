@@ -3,13 +3,17 @@ r"""Persons' tastes in coordinates that hardly depend on the population's parame
 Let latent tastes be :math:`\mu + L z` for standard normal :math:`z`. Holding the tastes while
 :math:`\mu` and :math:`L` move is slow where choices say little, and holding :math:`z` is slow where
 they say much. So suppose that a person's log-likelihood were :math:`b't - t'Ht/2`, with *evidence*
-:math:`b` of their own and a curvature :math:`H` that their stratum shares. Then :math:`z` would be
+:math:`b` of their own and a curvature :math:`H = W'W` that their stratum shares. Then
 
 .. math:: z = S S' L' (b - H \mu) + S u, \qquad S S' = (I + L' H L)^{-1},
 
 with a standard normal *residual* :math:`u`, whatever the parameters. It is :math:`u` that is held.
 Other parameters move the evidence, by their cross curvature with the tastes.
 This is only a change of variables, so the draws are exact however poor the supposition is.
+
+Of all roots :math:`S`, we take the one that makes :math:`W L S` symmetric. Tastes then move about
+as little as a change of covariance allows. Under a triangular root they would swing about whenever
+the covariance is nearly singular, as it is with many tastes and few tasks.
 
 Arrays have the axes (strata, chains, rows, columns).
 """
@@ -48,34 +52,48 @@ class Population:
         gradient[:, self.places] += both[:, self._rows, self._columns]
 
 
-class Centring:
+class Frame:
+    """Matrices that give something of each person from their features."""
+
+    loadings: np.ndarray  # their latent tastes
+    gaps: np.ndarray  # between those and their means
+    normals: np.ndarray  # their z
+
+    def for_moves(self) -> np.ndarray:
+        """The matrices of ``person_kernels.moved``."""
+        root = self.normals[..., : self.normals.shape[2]]
+        return np.concatenate([self.loadings, root.mT @ self.normals], axis=2)
+
+
+class Held(Frame):
+    """The tastes stay as some loadings give them, whatever the population."""
+
+    def __init__(self, factor: np.ndarray, means: np.ndarray, loadings: np.ndarray) -> None:
+        self.loadings, self.gaps = loadings, loadings.copy()
+        self.gaps[..., factor.shape[-1] :] -= means
+        self.normals = np.linalg.inv(factor) @ self.gaps
+
+
+class Centring(Frame):
     def __init__(
-        self, factor: np.ndarray, means: np.ndarray, curvature: np.ndarray, moved: np.ndarray
+        self, factor: np.ndarray, means: np.ndarray, whitener: np.ndarray, moved: np.ndarray
     ) -> None:
         """``moved`` is added to the evidence of each stratum and chain."""
         count = factor.shape[-1]
-        self._factor, self._curvature = factor, curvature[:, None]
+        self._factor, self._whitener = factor, whitener[:, None]
+        self._curvature = self._whitener.mT @ self._whitener
         self._bent = self._curvature @ factor
-        precision = np.eye(count) + factor.mT @ self._bent
-        # Taken backwards, so that S is lower triangular and L S depends on L L' alone.
-        upper = np.linalg.cholesky(precision[..., ::-1, ::-1])[..., ::-1, ::-1]
-        self.root = np.linalg.inv(upper).mT
+        self._left, self._signals, self._right = np.linalg.svd(self._whitener @ factor)
+        self._shrunk = 1 / np.sqrt(1 + self._signals**2)
+        self.root = (self._right.mT * self._shrunk[..., None, :]) @ self._left.mT
         self._covariance = self.root @ self.root.mT
         self._surprise = np.eye(count, means.shape[-1]) - self._curvature @ means
         self._surprise[..., count] += moved
         self._shift = self._covariance @ (factor.mT @ self._surprise)
-        self.normals = np.concatenate([self.root, self._shift], axis=-1)  # z, from the features
-        self.gaps = factor @ self.normals  # between the latent tastes and their means
+        self.normals = np.concatenate([self.root, self._shift], axis=-1)
+        self.gaps = factor @ self.normals
         self.loadings = self.gaps.copy()
         self.loadings[..., count:] += means
-
-    def for_moves(self, held: np.ndarray | None) -> np.ndarray:
-        """The matrices of ``person_kernels.moved``. Tastes stay as any ``held`` loadings give."""
-        count = self.root.shape[-1]
-        carried = np.zeros_like(self.loadings) + np.eye(*self.loadings.shape[2:])
-        if held is not None:
-            carried += np.linalg.solve(self.loadings[..., :count], held - self.loadings)
-        return np.concatenate([self.loadings, self.root.mT @ self.normals, carried], axis=2)
 
     def pulled(
         self, by_loading: np.ndarray, squares: np.ndarray, persons: np.ndarray
@@ -85,17 +103,25 @@ class Centring:
         ``by_loading`` is the log-likelihood's gradient, and ``squares`` the sums of the products of
         the features, over so many ``persons`` in each stratum.
         """
-        factor, root, count = self._factor, self.root, self.root.shape[-1]
+        factor, count = self._factor, self.root.shape[-1]
         weighted = self.normals @ squares
-        log_determinant = np.log(root.diagonal(axis1=2, axis2=3)).sum(axis=2)
+        log_determinant = np.log(self._shrunk).sum(axis=2)
         value = persons @ log_determinant - np.einsum("sckf,sckf->c", weighted, self.normals) / 2
         by_normal = factor.mT @ by_loading - weighted
         solved = self._covariance @ by_normal[..., count:]
-        halved = np.tri(count) - np.eye(count) / 2
-        inner = halved * (root.mT @ by_normal[..., :count])
-        inner += persons[:, None, None, None] / 2 * np.eye(count)
-        by_precision = solved @ self._shift.mT + root @ inner @ root.mT
+        by_precision = solved @ self._shift.mT + persons[:, None, None, None] / 2 * self._covariance
         by_factor = by_loading @ self.normals.mT + self._surprise @ solved.mT
         by_factor -= self._bent @ (by_precision + by_precision.mT)
+        by_factor += self._through_root(by_normal[..., :count])
         by_mean = by_loading[..., count:] - self._bent @ solved
         return value, by_factor, by_mean, (factor @ solved)[..., count]
+
+    def _through_root(self, by_root: np.ndarray) -> np.ndarray:
+        """The gradient in L, by the divided differences of a function of singular values."""
+        by_core = self._left.mT @ by_root.mT @ self._right.mT
+        # Where L is singular, the odd part is 0 over 0.
+        sums = np.maximum(self._signals[..., None] + self._signals[..., None, :], 1e-8)
+        one, other = self._shrunk[..., None], self._shrunk[..., None, :]
+        even = (by_core + by_core.mT) * -sums * (one * other) ** 2 / (one + other)
+        odd = (by_core - by_core.mT) * (one + other) / sums
+        return self._whitener.mT @ self._left @ (even + odd) @ self._right / 2

@@ -66,20 +66,21 @@ class Chains:
         self._time = _OVERSHOOT if target.has_latents else _TIME
         self._is_near_edge = False
         self.state = self._at(start)
+        self.theta = self.state.theta  # if the target moves this, the state is out of date
 
     def scatter(self) -> None:
         """Chains that begin apart show by their agreement that they have forgotten it."""
-        self.target.learn(self.state.theta, 0.0)
+        self.target.learn(self.theta, 0.0)
         self.state = start = self._at(self.state.x)
         self._whiten(self._curvature())
         moves = self._generator.normal(size=start.x.shape) @ self._factor.T
         moves *= 1.0 if self.target.has_latents else 2.0
         for _ in range(_TRIES):
-            self.state = self._at(start.x + moves)
-            if (near := self.state.value > start.value - 50 - 5 * moves.shape[1]).all():
+            moved = self._at(start.x + moves)
+            if (near := moved.value > start.value - 50 - 5 * moves.shape[1]).all():
+                self.state, self.theta = moved, moved.theta
                 return
             moves[~near] /= 2
-        self.state = start
 
     def warm_up(self, windows: Sequence[int], acceptance: float) -> Iterator[None]:
         """The metric is learned after each window but the last, and the step size all along."""
@@ -88,6 +89,9 @@ class Chains:
             for iteration in range(length):
                 gain = 1 / math.sqrt(iteration + 2)
                 chances, _ = self.transition(gain)
+                if self.target.moves_parameters:
+                    yield
+                    continue
                 # An edge turns back a share of the moves, however short their steps are.
                 edges.append(np.isnan(chances))
                 chances[edges[-1]] = acceptance - 0.05 * (self.step > _SHORT_STEP)
@@ -96,18 +100,22 @@ class Chains:
                 states.append(self.state)
                 logs.append(math.log(self.step))
                 yield
-            self.step = math.exp(np.mean(logs[length // 2 :]))
-            self._is_near_edge |= length >= 10 and bool(np.mean(edges) > _OFTEN)
+            if logs:
+                self.step = math.exp(np.mean(logs[length // 2 :]))
+                self._is_near_edge |= length >= 10 and bool(np.mean(edges) > _OFTEN)
             if number < len(windows):
                 self._learn(states[length // 4 :], 0.5 if length > 10 else 0.2)
 
     def transition(self, gain: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's chance of accepting its move, or NaN at an edge, and whether it diverged."""
         generator, factor = self._generator, self._factor
+        count = len(self.theta)
         if self.target.has_latents:
-            self._move_latents(gain)
+            self.theta = self.target.move(self.theta, self._prior, gain)
+            if self.target.moves_parameters:
+                return np.ones(count), np.zeros(count, bool)
+            self.state = self._at(self.state.x)
         start = state = self.state
-        count = len(start.x)
         # Near an edge, every trajectory of one length may cross it.
         time = self._time * (generator.uniform(0.01, 1) if self._is_near_edge else 1)
         steps = min(max(1, round(time / self.step + 0.25)), _MOST_STEPS)
@@ -140,6 +148,7 @@ class Chains:
         error[~alive] = np.inf
         chances = np.exp(-error.clip(min=0))
         self.state = state.where(generator.random(count) < chances, start)
+        self.theta = self.state.theta
         return np.where(at_edge, np.nan, chances), diverged
 
     def require_finite(self, described: str) -> None:
@@ -149,44 +158,39 @@ class Chains:
                 "start= that the prior allows, and keep parameters in range by their bounds."
             )
 
-    def _move_latents(self, gain: float) -> None:
-        x, theta = self.state.x, self.state.theta
-        if (swept := self.target.sweep(theta, self._prior, gain)) is not theta:
-            changed = (swept != theta).any(axis=0)[self._coordinates.free]
-            x = np.where(changed, self._coordinates.of(swept), x)
-            theta = self._coordinates(x).theta
-        self.target.move(theta, gain)
-        self.state = self._at(x)
-
     def _at(self, x: np.ndarray, like: int | None = None) -> State:
         with np.errstate(all="ignore"):
-            theta, log_jacobian, jacobian_gradient, pull = self._coordinates(x)
+            theta, log_jacobian, pull = self._coordinates(np.where(np.isfinite(x), x, 0.0))
             try:
                 log_prior, prior_gradient = self._prior(theta)
                 loglik, gradient = self.target(theta, like)
             except np.linalg.LinAlgError:  # a wild step made a covariance singular
                 return State(x, theta, np.full(len(x), np.nan), np.full_like(x, np.nan))
-            gradient = pull(gradient + prior_gradient) + jacobian_gradient
+            gradient = pull(gradient + prior_gradient)
             value = loglik + log_prior + log_jacobian
+        defined = np.isfinite(value) & np.isfinite(x).all(axis=1)
         ruled_out = (log_prior == -np.inf) | ~self._coordinates.allows(theta)
-        value = np.where(ruled_out, -np.inf, np.where(np.isfinite(value), value, np.nan))
+        value = np.where(ruled_out, -np.inf, np.where(defined, value, np.nan))
         return State(x, theta, value, gradient)
 
     def _learn(self, states: Sequence[State], memory: float) -> None:
         """A gradient's variance is the mean curvature. Few draws need the Hessian's help."""
-        gradients = np.concatenate([state.gradient for state in states]) @ self._base
-        positions = np.concatenate([state.x for state in states])
-        count, size = gradients.shape
-        self.target.learn(self.state.theta, memory)
-        self.state = self._at(self.state.x)
+        self.target.learn(self.theta, memory)
+        if self.target.moves_parameters:
+            return
+        self.state = self._at(states[-1].x if states else self._coordinates.of(self.theta))
+        self.theta, memory = self.state.theta, memory * bool(states)
         precision = memory * self._precision + (1 - memory) * self._curvature()
+        count, size = len(states) * len(self.theta), len(precision)
         if settled := len(states) >= 15:
+            gradients = np.concatenate([state.gradient for state in states]) @ self._base
             share = count / (count + 8 * size)
             gradients -= gradients.mean(axis=0)
             precision = (1 - share) * precision + share * gradients.T @ gradients / count
         self._whiten(precision)
         if settled and not self.target.has_latents:
             # A skewed posterior is wider than its curvature says, and needs longer trajectories.
+            positions = np.concatenate([state.x for state in states])
             white = np.linalg.solve(self._factor, (positions - positions.mean(axis=0)).T)
             widest = np.linalg.norm(white, 2) / (math.sqrt(count) + math.sqrt(size))
             self._time = _TIME * max(1.0, float(widest))

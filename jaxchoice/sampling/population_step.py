@@ -5,8 +5,9 @@ and the scatter :math:`C C'` about it. Under a flat prior, the cells of
 
 .. math:: G = L^{-1} [\,C \mid \sqrt{n}\, r\,]
 
-are independent: standard normal, but for a diagonal that is chi and so nearly normal (Bartlett). A
-proposal reflects them about their centre, which counters the drag between persons and population.
+are independent: standard normal, but for a diagonal that is chi (Bartlett). The power 2/3 makes that
+very nearly normal too (Wilson and Hilferty). A proposal reflects the cells about their centre,
+which counters the drag between persons and population.
 The prior's slope shifts that centre, and a Metropolis test makes the step exact for any prior.
 
 Arrays have a row for each chain.
@@ -25,27 +26,32 @@ from jaxchoice.specification.mixing import MixedUtility
 from jaxchoice.specification.parameters import Parameters
 
 _OF_A_NORMAL = Normal, LogNormal  # no other parameter shapes these
-_REFLECTION = -0.95  # the correlation of a proposal with the present cells
+_MOST_REFLECTION = 0.99
 _PERSONS_A_TASTE = 10  # with fewer, the prior bends the posterior too much
 
 
 class PopulationStep:
     def __init__(self, mixed: MixedUtility, persons: int) -> None:
         count, self._persons = len(mixed.tastes), persons
+        self._reflection = _MOST_REFLECTION  # minus the correlation of a proposal with the present
         cells = [(i, k, j) for k, t in enumerate(mixed.tastes) for i, j in t.terms if j < count]
         cells += [(taste.place, k, count) for k, taste in enumerate(mixed.tastes)]
         self.places, self._rows, self._columns = np.array(cells).T
         pattern = np.zeros((count, count + 1))
         pattern[self._rows, self._columns] = 1
         self._together = (pattern[:, :count] @ pattern[:, :count].T) > 0
-        is_diagonal = self._rows == self._columns
+        self._diagonal = np.flatnonzero(self._rows == self._columns)
         # Of the diagonal, in the density of G: the persons, less what the Jacobian takes.
-        self._powers = is_diagonal * (persons - 2 - self._together.sum(axis=1)[self._rows])
-        self._diagonal, self._variances = np.flatnonzero(is_diagonal), 1 - is_diagonal / 2
+        self._powers = 1.5 * (persons - 2 - self._together.sum(axis=1)) + 0.5
+        self._modes, self._variances = np.zeros(len(cells)), np.ones(len(cells))
+        self._modes[self._diagonal] = modes = (self._powers / 1.5) ** (1 / 3)
+        self._variances[self._diagonal] = 1 / (4.5 * modes)
+        self._usual, self._stretch = modes**1.5, np.ones(len(cells))
+        self._stretch[self._diagonal] = 1.5 * np.sqrt(modes)
 
     @staticmethod
     def suits(mixed: MixedUtility, parameters: Parameters, persons: int) -> bool:
-        """Whether the means and whole covariances are free, and act only through the tastes."""
+        """Whether all that is free is means and whole covariances, of normal latent tastes."""
         entries = parameters.entries
         whole = [factor for factor in factors_of(parameters) if factor.is_covariance]
         means = [entries[taste.place] for taste in mixed.tastes]
@@ -56,7 +62,12 @@ class PopulationStep:
             and {i for f in whole for i in f.means} == {taste.place for taste in mixed.tastes}
             and all(e.free and (e.lower, e.upper) == (-math.inf, math.inf) for e in means)
             and all((e.lower, e.upper) == (0, math.inf) for e in spreads)
+            and len(parameters.free) == len(means) + sum(len(row) for f in whole for row in f.rows)
         )
+
+    def counter(self, missing: float) -> None:
+        """Reflect by as much as undoes the drag of persons with that missing share."""
+        self._reflection = min(missing / max(1 - missing, missing), _MOST_REFLECTION)
 
     def __call__(
         self,
@@ -79,22 +90,26 @@ class PopulationStep:
             return moved
 
         # The slope is taken where the tastes alone point to, so it is the same on the way back.
-        best = scatter / root
+        best = scatter / self._usual
         log_priors, slopes = prior(np.vstack([theta, flat(best, mean)]))
-        pulls = -best.mT @ self._matrix(slopes[len(theta) :, self.places]) / root
-        centre = np.sqrt(self._powers) + self._variances * pulls[:, self._rows, self._columns]
+        by_cell = best.mT @ self._matrix(slopes[len(theta) :, self.places])
+        pulls = (-by_cell / np.append(self._usual, root))[:, self._rows, self._columns]
+        centre = self._modes + self._variances * self._stretch * pulls
 
         inverse = np.linalg.inv(present[..., :-1])
         old = self._cells(inverse @ scatter, root * inverse @ average)
-        deviations = np.sqrt((1 - _REFLECTION**2) * self._variances)
+        old[:, self._diagonal] **= 2 / 3
+        deviations = np.sqrt((1 - self._reflection**2) * self._variances)
         noise = deviations * generator.normal(size=old.shape)
-        new = centre + _REFLECTION * (old - centre) + noise
-        cells = self._matrix(new)
+        new = centre - self._reflection * (old - centre) + noise
+        cells = new.copy()
+        cells[:, self._diagonal] = abs(new[:, self._diagonal]) ** 1.5
+        cells = self._matrix(cells)
         factor = scatter @ np.linalg.inv(cells[..., :-1])
         proposal = flat(factor, mean - factor @ cells[..., -1:] / root)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # a negative diagonal gives NaN, and is refused
             gain = prior(proposal)[0] - log_priors[: len(theta)]
-        gain += self._excess(new, centre) - self._excess(old, centre)
+            gain += np.subtract(*self._excess(np.array([new, old]), centre))
         gain[np.isnan(gain)] = -np.inf
         chances = np.exp(gain.clip(max=0))
         accepted = generator.random(len(theta)) < chances
@@ -102,10 +117,10 @@ class PopulationStep:
 
     def _excess(self, cells: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Their log density under a flat prior, less that which the proposal leaves as it is."""
+        diagonal = cells[..., self._diagonal]
         squares = (cells - centre) ** 2 / self._variances - cells**2
-        with np.errstate(invalid="ignore"):  # a negative one gives NaN, and is refused
-            logs = np.log(cells[:, self._diagonal])
-        return logs @ self._powers[self._diagonal] + squares.sum(axis=1) / 2
+        squares[..., self._diagonal] += diagonal**2 - diagonal**3
+        return np.log(diagonal) @ self._powers + squares.sum(axis=-1) / 2
 
     def _matrix(self, cells: np.ndarray) -> np.ndarray:
         """A factor, with the means as a last column."""

@@ -178,7 +178,8 @@ def _chains(
         orders = []  # with slopes of their own, the cuts at x = 0 may be in any order
     orders = [cuts for cuts in orders if (np.diff(start[cuts]) > 0).all()]
     factors = [factor.rows for factor in factors_of(parameters)]
-    coordinates = Coordinates(parameters, beginning.errors, orders, factors)
+    persons = problem.sample.frequency.sum()
+    coordinates = Coordinates(parameters, beginning.errors, orders, factors, persons)
     start = _allowed_start(start, parameters.values, prior, coordinates)
     x = coordinates.of(np.tile(start, (count, 1)), _MARGIN)
     precision, block = np.zeros_like(beginning.covariance), np.ix_(free, free)

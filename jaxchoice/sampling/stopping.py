@@ -72,7 +72,7 @@ def run(
 
     ``report`` turns the chains' flat vectors into reported ones, and ``judge`` diagnoses those.
     """
-    bar, warm_up, count = Progress(), 0, len(chains.state.x)
+    bar, warm_up, count = Progress(), 0, len(chains.theta)
     chains.scatter()
     acceptances = iter(_ACCEPTANCES)
     acceptance = next(acceptances)
@@ -88,8 +88,8 @@ def run(
             with bar.shown(progress, text):
                 for _ in bar.track(range(goal - len(values)), goal - len(values)):
                     divergent.append(chains.transition()[1])
-                    chains.target.record(chains.state.theta)
-                    values.append(report(chains.state.theta))
+                    chains.target.record(chains.theta)
+                    values.append(report(chains.theta))
                     if divergent[-1].any() and not is_last:
                         break
             troubles = chains.target.troubles()

@@ -26,16 +26,14 @@ class Target:
     """
 
     has_latents = False
+    moves_parameters = False  # whether ``move`` mixes those too, so well that nothing else need
 
     def __call__(self, theta: np.ndarray, like: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The values and gradients. With ``like``, every row has that chain's latent values."""
         raise NotImplementedError
 
-    def move(self, theta: np.ndarray, gain: float) -> None:
-        """One transition of the latent values. A ``gain`` above 0 tunes it."""
-
-    def sweep(self, theta: np.ndarray, prior: Density, gain: float) -> np.ndarray:
-        """Any cheaper moves of the parameters, in turn with the latent values. ``move`` is next."""
+    def move(self, theta: np.ndarray, prior: Density, gain: float) -> np.ndarray:
+        """One transition of the latent values, and the flat vectors after it. A gain tunes it."""
         return theta
 
     def learn(self, theta: np.ndarray, memory: float) -> None:

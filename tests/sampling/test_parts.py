@@ -47,12 +47,12 @@ def test_without_data_deviations_are_half_t_and_correlations_lkj(problem):
     def prior(theta):
         return tuple(map(np.add, *(part(theta) for part in parts)))
 
-    coordinates = Coordinates(problem.parameters, np.ones(9), [], rows)
-    given = coordinates, np.zeros((16, 9)), np.eye(9) / 4, np.random.default_rng(0)
+    coordinates = Coordinates(problem.parameters, np.ones(9), [], rows, 20)
+    given = coordinates, coordinates.of(np.tile([0, 0, 0, 1, 0, 1, 0, 0, 1.0], (16, 1))), np.eye(12) / 4, np.random.default_rng(0)
     chains = Chains(NoData(), prior, *given)
     list(chains.warm_up((20, 40, 40), 0.9))
     thetas = np.stack([chains.transition() and chains.state.theta for _ in range(300)], axis=1)
-    assert_allclose(coordinates.of(chains.state.theta), chains.state.x, rtol=1e-7)
+    assert_allclose(coordinates(coordinates.of(chains.theta)).theta, chains.theta, rtol=1e-7)
     matrices = covariances(thetas)
     deviations = np.sqrt(matrices.diagonal(axis1=2, axis2=3))
     correlations = matrices / deviations[..., None] / deviations[..., None, :]
