@@ -126,7 +126,9 @@ class Coordinates:
 
     def least_precision(self, x: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """At a point, from that of a prior on the flat vector. The Jacobian adds some too."""
-        pulled = self(x[None].repeat(self._size + 1, axis=0)).pull(np.eye(self._size + 1, self._size))
+        pulled = self(x[None].repeat(self._size + 1, axis=0)).pull(
+            np.eye(self._size + 1, self._size)
+        )
         jacobian = pulled[:-1] - pulled[-1]
         added = self._curved[self._moving] / np.maximum(x, 2) ** 2
         return jacobian.T @ precision @ jacobian + np.diag(added)

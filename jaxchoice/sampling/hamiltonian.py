@@ -126,13 +126,12 @@ class Chains:
         energy = (momentum**2).sum(axis=1) / 2 - start.value
         alive, diverged, error = np.ones(count, bool), np.zeros(count, bool), np.zeros(count)
         at_edge = np.zeros(count, bool)
-        # Not by BLAS, whose threads would go on spinning while the next pass needs the cores.
-        kick = np.einsum("cp,pq->cq", start.gradient, factor) * kicks
+        kick = start.gradient @ factor * kicks
         for _ in range(steps):
             momentum = momentum + kick
-            moved = self._at(state.x + np.einsum("cq,pq->cp", momentum * drifts, factor))
+            moved = self._at(state.x + (momentum * drifts) @ factor.T)
             with np.errstate(all="ignore"):
-                kick = np.einsum("cp,pq->cq", moved.gradient, factor) * kicks
+                kick = moved.gradient @ factor * kicks
                 momentum = momentum + kick
                 error = (momentum**2).sum(axis=1) / 2 - moved.value - energy
             # Far from the bulk, during the warm-up, a large gain in energy is welcome.

@@ -106,7 +106,6 @@ class Hierarchy(Target):
         self._held, self._latest = new.loadings if self.moves_parameters else None, None
         # Sweeps need more of the persons' moves to be accepted.
         persons.whiten(factors, 3 if self.moves_parameters else 2)
-        self.missing = missing, np.mean(chances or [0])
 
     def record(self, theta: np.ndarray) -> None:
         def normals() -> np.ndarray:

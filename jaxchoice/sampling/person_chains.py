@@ -83,7 +83,10 @@ class PersonChains:
         self, theta: np.ndarray, matrices: np.ndarray, gain: float, *, were_held: bool
     ) -> np.ndarray:
         """One transition, and its ``Moved.sums``. Tastes that ``were_held`` spare it a pass."""
-        count, course = self._count, np.array([self._steps, were_held and self._has_moved], np.int32)
+        count, course = (
+            self._count,
+            np.array([self._steps, were_held and self._has_moved], np.int32),
+        )
 
         def of_block(block: int) -> Moved:
             generator = self._generators[block]

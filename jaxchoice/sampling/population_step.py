@@ -5,8 +5,8 @@ and the scatter :math:`C C'` about it. Under a flat prior, the cells of
 
 .. math:: G = L^{-1} [\,C \mid \sqrt{n}\, r\,]
 
-are independent: standard normal, but for a diagonal that is chi (Bartlett). The power 2/3 makes that
-very nearly normal too (Wilson and Hilferty). A proposal reflects the cells about their centre,
+are independent: standard normal, but for a diagonal that is chi (Bartlett). The power 2/3 makes
+that very nearly normal too (Wilson and Hilferty). A proposal reflects the cells about their centre,
 which counters the drag between persons and population.
 The prior's slope shifts that centre, and a Metropolis test makes the step exact for any prior.
 

@@ -90,6 +90,8 @@ def refuse_options(options: Mapping[str, object]) -> None:
 
 
 def sample(model: Model, problem: Problem, options: Options) -> Posterior:
+    from threadpoolctl import threadpool_limits
+
     _require_likelihood(problem)
     generator = np.random.default_rng([options.seed, 0x6D636D63])
     beginning, target = _prepared(model, problem, options.chains, generator)
@@ -111,7 +113,10 @@ def sample(model: Model, problem: Problem, options: Options) -> Posterior:
         return pd.concat([table, diagnostics(np.stack(list(implied.values()), -1), list(implied))])
 
     chains = _chains(beginning, target, prior, options.chains, generator)
-    run = stopping.run(chains, report, judge, options.draws, options.max_draws, options.progress)
+    # BLAS's threads would go on spinning while the next pass needs the cores.
+    with threadpool_limits(1, "blas"):
+        effort = options.draws, options.max_draws
+        run = stopping.run(chains, report, judge, *effort, options.progress)
     points = run.draws.reshape(-1, len(free))
     mean = problem.centred(parameters.expand(points.mean(axis=0)))
     persons = target.draws() if isinstance(target, Hierarchy) else None

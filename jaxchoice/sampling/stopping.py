@@ -18,7 +18,7 @@ _ROUGH_R_HAT, _ROUGH_EFFECTIVE = 1.05, 100  # short of which not even a standard
 _WINDOWS = 4, 6, 10, 20, 30, 30  # of the warm-up, in iterations
 _LATER_WINDOWS = 50, 100, 100
 _ACCEPTANCES = 0.8, 0.93, 0.98, 0.995  # to aim for, at first and after each trouble
-_FIRST_CHECK = 1200  # draws in all chains
+_FIRST_CHECK = 1200  # draws in all chains, for up to ten parameters
 _ADRIFT = 1.2  # an R-hat which says that the warm-up was too short
 
 
@@ -72,7 +72,9 @@ def run(
 
     ``report`` turns the chains' flat vectors into reported ones, and ``judge`` diagnoses those.
     """
-    bar, warm_up, count = Progress(), 0, len(chains.theta)
+    bar, warm_up, (count, size) = Progress(), 0, report(chains.theta).shape
+    # The more R-hats there are, the longer the worst takes to settle.
+    first = max(100, math.ceil(_FIRST_CHECK * max(1, math.log10(size)) / count))
     chains.scatter()
     acceptances = iter(_ACCEPTANCES)
     acceptance = next(acceptances)
@@ -83,7 +85,7 @@ def run(
         chains.target.forget()
         values: list[np.ndarray] = []
         divergent: list[np.ndarray] = []
-        goal, text = draws or min(most, max(100, math.ceil(_FIRST_CHECK / count))), "Sampling"
+        goal, text = draws or min(most, first), "Sampling"
         while True:
             with bar.shown(progress, text):
                 for _ in bar.track(range(goal - len(values)), goal - len(values)):

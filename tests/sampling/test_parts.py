@@ -48,7 +48,12 @@ def test_without_data_deviations_are_half_t_and_correlations_lkj(problem):
         return tuple(map(np.add, *(part(theta) for part in parts)))
 
     coordinates = Coordinates(problem.parameters, np.ones(9), [], rows, 20)
-    given = coordinates, coordinates.of(np.tile([0, 0, 0, 1, 0, 1, 0, 0, 1.0], (16, 1))), np.eye(12) / 4, np.random.default_rng(0)
+    given = (
+        coordinates,
+        coordinates.of(np.tile([0, 0, 0, 1, 0, 1, 0, 0, 1.0], (16, 1))),
+        np.eye(12) / 4,
+        np.random.default_rng(0),
+    )
     chains = Chains(NoData(), prior, *given)
     list(chains.warm_up((20, 40, 40), 0.9))
     thetas = np.stack([chains.transition() and chains.state.theta for _ in range(300)], axis=1)
