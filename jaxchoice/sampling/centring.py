@@ -22,6 +22,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from jaxchoice.sampling.person_likelihood import stretch
 from jaxchoice.specification.mixing import MixedUtility
 
 
@@ -30,26 +31,25 @@ class Population:
 
     def __init__(self, mixed: MixedUtility, traits: int) -> None:
         self.count = count = len(mixed.tastes)
-        self._constant = np.zeros((count, 2 * count + 1 + traits))
-        cells = []
+        self._shape, cells, scales = (count, 2 * count + 1 + traits), [], []
         for k, (place, distribution, terms) in enumerate(mixed.tastes):
-            if distribution.has_shape:
-                self._constant[k, k] = 1.0
-            else:
-                cells.append((place, k, 2 * count))
-                cells += [(i, k, j if j < count else count + 1 + j) for i, j in terms]
-        self.places, self._rows, self._columns = np.array(cells, int).reshape(-1, 3).T
+            cells.append((place, k, 2 * count))
+            cells += [(i, k, j if j < count else count + 1 + j) for i, j in terms]
+            scale = float(stretch(distribution))
+            scales += [1.0, *(scale if j < count else 1.0 for _, j in terms)]
+        self.places, self._rows, self._columns = np.array(cells, int).T
+        self._scales = np.array(scales)
 
     def __call__(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        both = self._constant[None].repeat(len(theta), axis=0)
-        both[:, self._rows, self._columns] = theta[:, self.places]
+        both = np.zeros((len(theta), *self._shape))
+        both[:, self._rows, self._columns] = theta[:, self.places] * self._scales
         return both[..., : self.count], both[..., self.count :]
 
     def add_gradient(
         self, gradient: np.ndarray, by_factor: np.ndarray, by_mean: np.ndarray
     ) -> None:
         both = np.concatenate([by_factor, by_mean], axis=-1).sum(axis=0)
-        gradient[:, self.places] += both[:, self._rows, self._columns]
+        gradient[:, self.places] += both[:, self._rows, self._columns] * self._scales
 
 
 class Frame:

@@ -42,7 +42,7 @@ class Hierarchy(Target):
         self._population = Population(mixed, traits.shape[1])
         self._ids, self._count = problem.sample.ids, len(mixed.tastes)
         self._direct = np.setdiff1d(parameters.free, self._population.places)
-        self._is_indirect = not (len(self._direct) or mixed.transformed)
+        self._is_indirect = not (len(self._direct) or mixed.transformed or mixed.has_shape)
         errors = dict(zip(self._direct.tolist(), beginning.errors[self._direct], strict=True))
         self._curvatures = Curvatures(self._persons, self._count, errors)
         suits = PopulationStep.suits(mixed, parameters, copies.sum())

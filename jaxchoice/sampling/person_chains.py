@@ -56,7 +56,8 @@ class PersonChains:
         self.known = values[panel.units].swapaxes(2, 3).copy()
         self._angles = np.full(panel.units.shape, 0.8)  # of each person's steps
         self._chances = np.zeros((blocks, chunks, chains, lanes))
-        self.settle(np.zeros((blocks, chunks, chains, count, lanes)))
+        # Not at 0, where a shape may have a kink that would pass for a huge curvature.
+        self.settle(generator.normal(0, 0.1, (blocks, chunks, chains, count, lanes)))
         self.whiten(np.zeros((blocks, chunks, count, count, lanes)))
         self._remembered = self._placed(np.zeros((blocks, chunks, chains, 2 * count + 1, lanes)))
         self._programs: dict[tuple[Callable[..., object], int], Compiled] = {}

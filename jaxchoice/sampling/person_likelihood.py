@@ -1,7 +1,7 @@
 """Each person's log-likelihood at their own tastes, in every chain.
 
 A taste's *latent* value is the normal before any transform. For a taste with a shape of its own,
-such as a triangular one, it is the standard normal that is shaped.
+such as a triangular one, it is a normal of about the same width, whose z is then shaped.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxchoice.likelihood.mixtures.simulated import Mixture
 from jaxchoice.sampling.person_data import Persons
+from jaxchoice.specification.distributions import Distribution
 from jaxchoice.specification.utility import Row
 
 if TYPE_CHECKING:
@@ -51,6 +52,14 @@ def loglik(
     return jnp.zeros_like(values).at[:, chunk.owners].add(values)
 
 
+def stretch(distribution: Distribution) -> Array | float:
+    """How much of the taste, for a spread of 1, goes with one unit of z."""
+    if not distribution.has_shape:
+        return 1.0
+    low, high = distribution.shaped(jnp.array([-1.5, 1.5]))
+    return jnp.where(high == low, 1.0, (high - low) / 3)
+
+
 def _moving(mixture: Mixture, theta: Array, latent: Array, traits: Array) -> Array:
     """The coefficients that differ between persons: (chains, coefficients, persons)."""
     mixed, count = mixture.mixed, latent.shape[1]
@@ -65,7 +74,8 @@ def _moving(mixture: Mixture, theta: Array, latent: Array, traits: Array) -> Arr
         value, spread = latent[:, k], read(next(i for i, variate in terms if variate == k))
         if distribution.has_shape:
             shifts = (read(i) * traits[None, j - count] for i, j in terms if j >= count)
-            value = sum(shifts, read(place) + spread * distribution.shaped(value))
+            mean, width = sum(shifts, read(place)), spread * stretch(distribution)
+            value = mean + spread * distribution.shaped((value - mean) / jnp.where(width, width, 1))
         values[place] = distribution.transformed(value, spread)
     rows = mixed.priced(read, values).values()
     return jnp.stack([jnp.broadcast_to(row, latent[:, 0].shape) for row in rows], axis=1)

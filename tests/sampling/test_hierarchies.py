@@ -89,6 +89,26 @@ def test_persons_tastes_from_chains_that_stopped_short_are_doubted(fit):
             call()
 
 
+@pytest.mark.parametrize(
+    ("distribution", "shape"),
+    [(jc.Normal(), stats.norm), (jc.Triangular(), stats.triang(0.5, -1, 2))],
+)
+def test_long_panels_equal_quadrature_under_a_flat_prior(distribution, shape):
+    """The normal one takes sweeps alone, and the other has a kink at its mean."""
+    frame = simulate(60, 30, sd=1.0)
+    model = jc.MixedLogit("x + z | 0", random={"x": distribution}, params={"z": jc.Fixed(-0.5)})
+    fit = model.sample(long(frame, person="person"), prior=lambda p: 0 * p.x, draws=600)
+    likelihoods = logit(frame)[frame.chosen].groupby(frame.person).prod().to_numpy()
+    points = grid(np.linspace(0, 2, 61), np.linspace(0.4, 4, 91))
+    cuts = (TASTES[:, None] - points[:, 0] + np.array([0.05, -0.05])[:, None, None]) / points[:, 1]
+    population = np.subtract(*shape.cdf(cuts))
+    marginal = likelihoods @ population + 1e-300
+    log_density = np.log(marginal).sum(axis=0)
+    assert_posterior(fit, points, log_density)
+    persons = likelihoods * ((normalised(log_density) / marginal) @ population.T)
+    assert_allclose(fit.individual().x, persons @ TASTES, atol=0.1)
+
+
 def assert_recovers(fit, truth, largest_se):
     assert fit.converged and set(fit.params.index) == set(truth)
     assert (abs(fit.params - pd.Series(truth)) / fit.se).max() < 3.5 and fit.se.max() < largest_se
@@ -100,6 +120,14 @@ def test_traits_a_lognormal_taste_and_a_shared_coefficient_are_recovered():
     truth = {"x": 1, "z": -0.3, "x:z": 0.3, "sd[x]": 0.8, "sd[z]": 0.6, "mean[x,income]": 0.7}
     data = model.simulate(long(simulate(200, 10), person="person"), truth)
     assert_recovers(model.sample(data), truth, 0.25)
+
+
+def test_tastes_that_move_as_one_converge_in_few_draws():
+    model = jc.MixedLogit("x + z | 0", random=dict.fromkeys("xz", jc.Normal()), correlated=True)
+    truth = {"x": 1, "z": -0.5, "chol[x,x]": 1.5, "chol[z,x]": -1.5, "chol[z,z]": 0}
+    data = model.simulate(long(simulate(200, 10), person="person"), truth)
+    fit = model.sample(data, max_draws=1000)
+    assert fit.converged and fit.correlations().estimate["corr[z,x]"] < -0.95
 
 
 def test_another_family_is_recovered_far_from_the_origin():

@@ -19,6 +19,7 @@ from tests.helpers import long, prepared, simulate
 from tests.sampling.helpers import assert_means
 
 LOWER = np.tril_indices(3)
+UNCORRELATED = [0.0, 0, 0, 1, 0, 1, 0, 0, 1]
 
 
 @pytest.fixture(scope="module")
@@ -48,13 +49,8 @@ def test_without_data_deviations_are_half_t_and_correlations_lkj(problem):
         return tuple(map(np.add, *(part(theta) for part in parts)))
 
     coordinates = Coordinates(problem.parameters, np.ones(9), [], rows, 20)
-    given = (
-        coordinates,
-        coordinates.of(np.tile([0, 0, 0, 1, 0, 1, 0, 0, 1.0], (16, 1))),
-        np.eye(12) / 4,
-        np.random.default_rng(0),
-    )
-    chains = Chains(NoData(), prior, *given)
+    start = coordinates.of(np.tile(UNCORRELATED, (16, 1)))
+    chains = Chains(NoData(), prior, coordinates, start, np.eye(12) / 4, np.random.default_rng(0))
     list(chains.warm_up((20, 40, 40), 0.9))
     thetas = np.stack([chains.transition() and chains.state.theta for _ in range(300)], axis=1)
     assert_allclose(coordinates(coordinates.of(chains.theta)).theta, chains.theta, rtol=1e-7)
@@ -67,12 +63,24 @@ def test_without_data_deviations_are_half_t_and_correlations_lkj(problem):
         assert_means(correlations[..., [1, 2, 2], [0, 0, 1]] < limit, share)
 
 
+@pytest.mark.parametrize("width", [0.0, 0.3, 1.0])  # at 0, all eigenvalues are equal
+def test_the_gradient_through_the_coordinates_is_that_of_their_density(problem, width):
+    rng, rows = np.random.default_rng(0), [f.rows for f in factors_of(problem.parameters)]
+    coordinates = Coordinates(problem.parameters, np.ones(9), [], rows, 20)
+    x = coordinates.of(np.array([UNCORRELATED])) + width * rng.normal(size=(8, 12))
+    slopes, step = rng.normal(size=(8, 9)), rng.normal(size=(8, 12))
+    up, down = (coordinates(x + h * step) for h in (1e-6, -1e-6))
+    rise = ((up.theta - down.theta) * slopes).sum(axis=1) + up.log_jacobian - down.log_jacobian
+    assert_allclose(rise / 2e-6, (coordinates(x).pull(slopes) * step).sum(axis=1), rtol=1e-6)
+
+
 def test_the_population_step_draws_the_conjugate_posterior(problem):
     rng, persons, df, precision = np.random.default_rng(0), 30, 7, 4.0
     tastes = rng.normal(size=(persons, 3)) @ rng.normal(size=(3, 3)) + [1, 0, -2]
     (factor,), scale = factors_of(problem.parameters), np.diag([1.0, 2.0, 3.0])
     prior = densities.Wishart(factor.rows, np.arange(3), 0, np.full(3, precision), df, scale)
     step = PopulationStep(problem.objective.parts[0].likelihood.mixed, persons)
+    step.counter(0.45)
     average, kept = tastes.mean(axis=0), []
     theta = np.tile([*average, *np.linalg.cholesky(np.cov(tastes.T))[LOWER]], (64, 1))
     for _ in range(1200):
@@ -88,7 +96,8 @@ def test_the_population_step_draws_the_conjugate_posterior(problem):
     assert_means(squares, expected.diagonal() / (persons + precision))
 
 
-def test_the_gradient_through_the_centring_is_that_of_its_density():
+@pytest.mark.parametrize("columns", [[1, 1, 1], [1, 0, 0]])  # of the factor, that are free
+def test_the_gradient_through_the_centring_is_that_of_its_density(columns):
     rng = np.random.default_rng(0)
     roots, features = rng.normal(size=(2, 3, 3)), rng.normal(size=(2, 1, 8, 5))
     slopes, persons = rng.normal(size=(2, 1, 3, 8)), np.array([5.0, 5.0])
@@ -100,7 +109,7 @@ def test_the_gradient_through_the_centring_is_that_of_its_density():
 
     point, steps = (
         (
-            np.tril(rng.normal(size=(1, 3, 3))),
+            np.tril(rng.normal(size=(1, 3, 3))) * columns,
             rng.normal(size=(1, 3, 5)),
             rng.normal(size=(2, 1, 3)),
         )
