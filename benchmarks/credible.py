@@ -31,13 +31,18 @@ def logit(rng):
     return jc.ConditionalLogit("x + z | 0"), tasks(rng, 25, 1), prior, truth
 
 
-def correlated(rng):
+def correlated(rng, persons=50, each=6):
     model = jc.MixedLogit("x + z | 0", random=dict.fromkeys("xz", jc.Normal()), correlated=True)
     factor = np.linalg.cholesky(stats.invwishart.rvs(6, 4 * np.eye(2), random_state=rng))
     names = ["x", "z", "chol[x,x]", "chol[z,x]", "chol[z,z]"]
     values = [*factor @ rng.normal(size=2), *factor[np.tril_indices(2)]]
     prior = jc.NormalInverseWishart(mean_precision=1, df=6, scale=4.0)
-    return model, tasks(rng, 50, 6), prior, dict(zip(names, values, strict=True))
+    return model, tasks(rng, persons, each), prior, dict(zip(names, values, strict=True))
+
+
+def long_panel(rng):
+    """Its choices say so much of each person that sweeps alone serve."""
+    return correlated(rng, 100, 25)
 
 
 def lognormal(rng):
@@ -51,7 +56,7 @@ def lognormal(rng):
     return model, tasks(rng, 50, 6), prior, truth
 
 
-STUDIES = {each.__name__: each for each in (logit, correlated, lognormal)}
+STUDIES = {each.__name__: each for each in (logit, correlated, long_panel, lognormal)}
 
 
 def study(name: str, sets: int, draws: int | None = None) -> pd.DataFrame:

@@ -38,13 +38,18 @@ other_draws <- TRUE
 """
 
 
+def population(rng):
+    """The tastes' means, their loadings on three factors, and the sd of the rest."""
+    return np.linspace(-1, 1, len(PART_WORTHS)), rng.normal(0, 0.3, (3, len(PART_WORTHS))), 0.6
+
+
 def respondents(count, tasks=12):
     """Choices among four products, with 40 features that are there or not."""
 
     def data(scale):
         rng, persons, size = np.random.default_rng(0), scaled(count, scale, 100), len(PART_WORTHS)
-        loadings = rng.normal(0, 0.3, (3, size))
-        tastes = rng.normal(np.linspace(-1, 1, size), 0.6, (persons, size))
+        means, loadings, deviation = population(rng)
+        tastes = rng.normal(means, deviation, (persons, size))
         tastes += rng.normal(size=(persons, 3)) @ loadings
         features = rng.integers(0, 2, (persons, tasks, 4, size), dtype=np.int8)
         utility = np.einsum("ntjk,nk->ntj", features, tastes) + rng.gumbel(size=(persons, tasks, 4))
