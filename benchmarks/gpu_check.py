@@ -10,9 +10,10 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import product
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -23,12 +24,14 @@ from jax.sharding import NamedSharding, PartitionSpec
 import jaxchoice as jc
 from benchmarks import cards, hlo, studies
 from benchmarks.gpu import workloads
+from benchmarks.groups.posteriors import PART_WORTHS, respondents, sampled
 from jaxchoice.engine import schedules
 from jaxchoice.engine.blocks import Blocks, fitting_segments
 from jaxchoice.engine.layout import power_of_two
 from jaxchoice.engine.replicas import Replicated
 from jaxchoice.engine.runtime import AXIS, Runtime, budgets
 from jaxchoice.likelihood.mixtures.simulated import Draws
+from jaxchoice.sampling import person_chains, stopping
 from tests.models.families import FAMILIES
 
 DEVICE = jax.local_devices(backend="cpu")[:1]  # as a list, it takes an accelerator's schedule
@@ -128,14 +131,19 @@ def recording(card: cards.Card) -> Iterator[list[Pass]]:
 @cache
 def compile_for(card: cards.Card, program: Program) -> tuple[str, int, float]:
     """The optimised HLO, the bytes that it needs beside its inputs, and the CPU seconds taken."""
-
-    def placed(arrays, *axes):
-        sharding = NamedSharding(card.mesh, PartitionSpec(*axes))
-        return jax.tree.map(lambda a: a.update(sharding=sharding), arrays)
-
-    (shared, block), start = program.arguments(), time.process_time()
+    shared, block = program.arguments()
     function = jax.jit(partial(schedules.sharded, *program.kernel, card.mesh))
-    compiled = function.lower(placed(shared), placed(block, AXIS)).compile()
+    return _compiled(function, (_placed(card, shared), _placed(card, block, AXIS)))
+
+
+def _placed(card: cards.Card, arrays, *axes):
+    sharding = NamedSharding(card.mesh, PartitionSpec(*axes))
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arrays)
+
+
+def _compiled(function, arguments) -> tuple[str, int, float]:
+    start = time.process_time()
+    compiled = function.lower(*arguments).compile()
     memory = compiled.memory_analysis()
     needed = memory.temp_size_in_bytes + memory.output_size_in_bytes
     return compiled.as_text(), needed, time.process_time() - start
@@ -157,18 +165,45 @@ def check(name: str, run: Callable[[], object]) -> bool:
         for program in dict.fromkeys(each.program.filling(card) for each in passes):
             label = f"{name} | {program.kernel.function.__name__} | {card.name}"
             try:
-                text, needed, seconds = compile_for(card, program)
+                built = compile_for(card, program)
             except Exception as error:
                 print(f"| {label} | DOES NOT COMPILE: {error!s:.300} |", flush=True)
                 sound = False
                 continue
-            cost, budget = hlo.cost(text), budgets(card.free)[0]
-            sound &= needed <= budget
-            units = program.arguments()[1].units.shape[1]
-            memory = f"{needed / 1e9:.2f} of {budget / 1e9:.0f}" + " OVER" * (needed > budget)
-            counts = f"{cost.launches:.0f} | {cost.moved / 1e9:.2f} | {cost.waits:.0f}"
-            times = f"{seconds:.1f} | {counts} | {1000 * card.seconds(cost):.2f}"
-            print(f"| {label} | {units:,} | {memory} | {times} |", flush=True)
+            sound &= _reported(label, card, program.arguments()[1].units.shape[1], *built)
+    return sound
+
+
+def _reported(label: str, card: cards.Card, units: int, text: str, needed: int, seconds: float):
+    """Print a kernel's row, and say whether its memory fits."""
+    cost, budget = hlo.cost(text), budgets(card.free)[0]
+    memory = f"{needed / 1e9:.2f} of {budget / 1e9:.0f}" + " OVER" * (needed > budget)
+    counts = f"{cost.launches:.0f} | {cost.moved / 1e9:.2f} | {cost.waits:.0f}"
+    times = f"{seconds:.1f} | {counts} | {1000 * card.seconds(cost):.2f}"
+    print(f"| {label} | {units:,} | {memory} | {times} |", flush=True)
+    return needed <= budget
+
+
+def check_posterior() -> bool:
+    """The sampler has a loop of its own, which holds all persons in one chunk."""
+    df, calls, original = respondents(5000)(1), [], person_chains.compiled
+
+    def recorded(kernel, static, *given):
+        calls.append((kernel, static, given))
+        return original(kernel, static, *given)
+
+    # Its kernels are compiled before the chains run.
+    with (
+        patch.object(person_chains, "compiled", recorded),
+        patch.object(stopping, "run", side_effect=InterruptedError),
+        suppress(InterruptedError),
+    ):
+        sampled(jc, df, PART_WORTHS, device=DEVICE)
+    sound = bool(calls)
+    for card, (kernel, static, given) in product((cards.H100, cards.T4), calls):
+        function = jax.jit(partial(kernel, *static))
+        built = _compiled(function, _placed(card, given))
+        sound &= _reported(f"posterior | {kernel.__name__} | {card.name}", card, 5000, *built)
     return sound
 
 
@@ -205,14 +240,17 @@ def main() -> int:
     for name in STUDIES:
         runs[f"{name} study"] = partial(studies.numbers, jc, name, studies.frame(), device=DEVICE)
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(runs)}, goals (default: all)")
-    names = parser.parse_args().names or [*runs, "goals"]
-    if unknown := set(names) - {*runs, "goals"}:
+    known = [*runs, "posterior", "goals"]
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(known)} (default: all)")
+    names = parser.parse_args().names or known
+    if unknown := set(names) - set(known):
         parser.error(f"nothing is called {', '.join(sorted(unknown))}; see --help")
     print("Nothing here ran on a GPU. Counts are for one chunk, and one trip of a loop over draws.")
     kernel = "Model", "Kernel", "Card", "Chunk", "Memory, GB", "Compiling, CPU s"
     print(header((*kernel, "Launches", "Moved, GB", "Waits", "ms, ESTIMATED")))
     results = [check(name, runs[name]) for name in names if name in runs]
+    if "posterior" in names:
+        results.append(check_posterior())
     if "goals" in names:
         goals()
     return 0 if all(results) else 1

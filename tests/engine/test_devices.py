@@ -54,6 +54,26 @@ def test_a_line_search_keeps_to_the_chosen_device():
     subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, check=True)
 
 
+SHARED_OUT = """
+import jax, numpy as np, jaxchoice as jc
+from tests.helpers import long, simulate
+
+data = long(simulate(150, [2, 40, 9] * 50, sd=1.0, offered=0.8), person="person")
+model = jc.MixedLogit("x + z | 0", random={"x": jc.Normal()})
+plain, shared = (model.sample(data, device=device) for device in ("cpu", jax.local_devices()))
+errors = np.hypot(plain.diagnostics().mcse, shared.diagnostics().mcse)
+assert shared.converged and (abs(shared.params - plain.params) < 4 * errors).all()
+persons = plain.individual()
+assert (abs(shared.individual().x - persons.x) < 0.3 * persons["sd[x]"]).all()
+"""
+
+
+def test_persons_tastes_are_sampled_on_several_devices():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", SHARED_OUT]
+    subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, check=True)
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_familys_kernels_lower_for_cuda(name):
     family, runtime = FAMILIES[name], Runtime.choose(ONE)
