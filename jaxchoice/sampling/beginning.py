@@ -7,6 +7,7 @@ observations, times its standard error. That moves with the data's units, and no
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from jaxchoice.heterogeneity.classes import Classes
 from jaxchoice.heterogeneity.starts import mixed_starts, require_independent
 from jaxchoice.optimize.convergence import Point
 from jaxchoice.optimize.optimizer import Optimizer
+from jaxchoice.sampling.factors import factors_of
 from jaxchoice.specification.distributions import CensoredNormal
 from jaxchoice.specification.entries import Role
 from jaxchoice.specification.mixing import MixedUtility
@@ -122,6 +124,21 @@ def from_pooled(problem: Problem, mixed: MixedUtility) -> Beginning:
     is_kept = [entry.given or not entry.free for entry in parameters.entries]
     start = np.where(is_kept, parameters.values, start)
     return Beginning(problem, start, errors, centre, covariance, warnings)
+
+
+def widened(beginning: Beginning, scatters: Mapping[int, float]) -> Beginning:
+    """For a prior that adds these to the tastes' sums of squares, by the places of their means.
+
+    In large units that keeps a taste far wider than the data would, and chains could not get there.
+    """
+    problem = beginning.problem
+    start, covariance = beginning.start.copy(), beginning.covariance.copy()
+    for factor in factors_of(problem.parameters) if scatters else ():
+        for mean, row in zip(factor.means, factor.rows, strict=True):
+            least = math.sqrt(scatters[mean] / problem.sample.frequency.sum())
+            start[row[-1]], cells = max(start[row[-1]], least), [mean, *row]
+            covariance[cells, cells] = covariance[cells, cells].clip((SPREAD_WIDTH * least) ** 2)
+    return beginning._replace(start=start, covariance=covariance)
 
 
 def _around(problem: Problem, point: Point) -> Beginning:

@@ -22,6 +22,7 @@ from jaxchoice.sampling.person_draws import PersonDraws, Thinned
 from jaxchoice.sampling.population_step import PopulationStep
 from jaxchoice.sampling.target import Target
 
+_REACH = 0.1  # standard deviations
 _SWEEPS = 3  # for each draw
 _WORTHWHILE = 0.6  # as the population step's mean chance
 _MOST_MISSING = 0.85  # as the missing share. Beyond it, sweeps are the slower way
@@ -38,7 +39,7 @@ class Hierarchy(Target):
         plan, parameters = problem.objective.parts[0].blocks.plan, problem.parameters
         copies, traits = problem.sample.frequency.astype(int), problem.objective.tables.traits
         panel = panel_of(mixture, plan, copies, parameters.values, problem.setup.runtime)
-        self._persons = PersonChains(mixture, panel, traits, chains, generator)
+        self._persons = PersonChains(mixture, panel, traits, chains, generator, _reach(beginning))
         self._population = Population(mixed, traits.shape[1])
         self._ids, self._count = problem.sample.ids, len(mixed.tastes)
         self._direct = np.setdiff1d(parameters.free, self._population.places)
@@ -148,3 +149,11 @@ class Hierarchy(Target):
         curvatures = self._curvatures
         moved = (theta[:, self._direct] - curvatures.origin) @ curvatures.cross
         return Centring(*self._population(theta), curvatures.whitener, moved)
+
+
+def _reach(beginning: Beginning) -> float:
+    """How far persons begin from their means. A wide start must not make their choices absurd."""
+    parameters = beginning.problem.parameters
+    spreads = parameters.free[parameters.deviations]
+    errors, starts = beginning.errors[spreads], beginning.start[spreads]
+    return float((errors / np.maximum(starts, errors / _REACH)).min(initial=_REACH))

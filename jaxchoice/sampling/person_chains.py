@@ -45,7 +45,9 @@ class PersonChains:
         traits: np.ndarray,
         chains: int,
         generator: np.random.Generator,
+        reach: float,
     ) -> None:
+        """``reach`` is the standard deviation of the first residuals."""
         self.panel, self._mixture, self._count = panel, mixture, len(mixture.mixed.tastes)
         (blocks, chunks, lanes), count = panel.units.shape, self._count
         self._generators = generator.spawn(blocks)
@@ -57,7 +59,7 @@ class PersonChains:
         self._angles = np.full(panel.units.shape, 0.8)  # of each person's steps
         self._chances = np.zeros((blocks, chunks, chains, lanes))
         # Not at 0, where a shape may have a kink that would pass for a huge curvature.
-        self.settle(generator.normal(0, 0.1, (blocks, chunks, chains, count, lanes)))
+        self.settle(generator.normal(0, reach, (blocks, chunks, chains, count, lanes)))
         self.whiten(np.zeros((blocks, chunks, count, count, lanes)))
         self._remembered = self._placed(np.zeros((blocks, chunks, chains, 2 * count + 1, lanes)))
         self._programs: dict[tuple[Callable[..., object], int], Compiled] = {}

@@ -19,7 +19,7 @@ from jaxchoice.heterogeneity.random_effects import RandomEffects
 from jaxchoice.inference.replicates import Replicate
 from jaxchoice.likelihood.mixtures.simulated import Mixture
 from jaxchoice.sampling import priors, stopping
-from jaxchoice.sampling.beginning import Beginning, at_maximum, from_pooled
+from jaxchoice.sampling.beginning import Beginning, at_maximum, from_pooled, widened
 from jaxchoice.sampling.coordinates import Coordinates
 from jaxchoice.sampling.densities import Normal
 from jaxchoice.sampling.diagnostics import diagnostics
@@ -94,8 +94,8 @@ def sample(model: Model, problem: Problem, options: Options) -> Posterior:
 
     _require_likelihood(problem)
     generator = np.random.default_rng([options.seed, 0x6D636D63])
-    beginning, target = _prepared(model, problem, options.chains, generator)
-    problem, prior = beginning.problem, priors.laid_out(options.prior, beginning)
+    beginning, prior, target = _prepared(model, problem, options, generator)
+    problem = beginning.problem
     parameters, factors = problem.parameters, factors_of(problem.parameters)
     free, top = parameters.free, beginning.start[problem.parameters.free]
 
@@ -142,8 +142,8 @@ def _require_likelihood(problem: Problem) -> None:
 
 
 def _prepared(
-    model: Model, problem: Problem, chains: int, generator: np.random.Generator
-) -> tuple[Beginning, Target]:
+    model: Model, problem: Problem, options: Options, generator: np.random.Generator
+) -> tuple[Beginning, Prior, Target]:
     heterogeneity, frequency = model.heterogeneity, problem.sample.frequency
     is_few = frequency.sum() <= max(_MOST_COPIES, len(frequency))
     is_here = not is_distributed(problem.dataset.table.pieces)
@@ -154,7 +154,9 @@ def _prepared(
             beginning = from_pooled(problem, _mixture(problem).mixed)
         else:
             beginning = at_maximum(model, problem)
-        return beginning, Hierarchy(beginning, _mixture(beginning.problem), chains, generator)
+        beginning, prior = _with_prior(beginning, options)
+        mixture = _mixture(beginning.problem)
+        return beginning, prior, Hierarchy(beginning, mixture, options.chains, generator)
     beginning = at_maximum(model, problem)
     problem = beginning.problem
     if problem.mixes and problem.draws:
@@ -163,8 +165,13 @@ def _prepared(
         problem = replace(
             heterogeneity.problem(setup, model.outcome), uncentring=problem.uncentring
         )
-    target = WholeLikelihood(heterogeneity.free_standing(problem))
-    return beginning._replace(problem=problem), target
+    beginning, prior = _with_prior(beginning._replace(problem=problem), options)
+    return beginning, prior, WholeLikelihood(heterogeneity.free_standing(problem))
+
+
+def _with_prior(beginning: Beginning, options: Options) -> tuple[Beginning, Prior]:
+    prior = priors.laid_out(options.prior, beginning)
+    return widened(beginning, prior.scatters), prior
 
 
 def _mixture(problem: Problem) -> Mixture:

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import jaxchoice as jc
 from tests.helpers import doubted, long, simulate
-from tests.sampling.helpers import assert_posterior, grid, normalised
+from tests.sampling.helpers import assert_means, assert_posterior, grid, normalised
 
 FRAME = simulate(40, [3, 6] * 20, sd=1.0, offered=0.8)
 DATA = long(FRAME, person="person")
@@ -137,3 +137,15 @@ def test_another_family_is_recovered_far_from_the_origin():
     frame["y"] = rng.random(600) < chances
     model = jc.Mixed(jc.BinaryLogit("y ~ x"), random={"Intercept": jc.Normal()}, person="judge")
     assert_recovers(model.sample(frame), {"Intercept": -50, "x": 1, "sd[Intercept]": 1}, 8)
+
+
+def test_a_conjugate_prior_is_reached_when_the_units_are_large():
+    """The tastes are all but 0 on the prior's scale, so the variance is inverse gamma."""
+    frame = simulate(40, 10, sd=1.0)
+    data = long(frame.assign(x=1e4 * frame.x), person="person")
+    model = jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, params={"z": jc.Fixed(-0.5)})
+    fit = model.sample(data, prior=jc.NormalInverseWishart(1.0, df=4, scale=4.0), max_draws=1500)
+    variance = stats.invgamma((4 + 40) / 2, scale=4 / 2).mean()
+    draws = fit.replicates.to_numpy().reshape(4, -1, 2)
+    assert fit.converged
+    assert_means(draws**2, [variance / (1 + 40), variance])
