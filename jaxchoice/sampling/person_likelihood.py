@@ -56,8 +56,10 @@ def stretch(distribution: Distribution) -> Array | float:
     """How much of the taste, for a spread of 1, goes with one unit of z."""
     if not distribution.has_shape:
         return 1.0
-    low, high = distribution.shaped(jnp.array([-1.5, 1.5]))
-    return jnp.where(high == low, 1.0, (high - low) / 3)
+    # By its range, as a shape that turns back may end about where it began.
+    values = distribution.shaped(jnp.linspace(-1.5, 1.5, 7))
+    slope = jnp.where(values[-1] < values[0], -1, 1) * jnp.ptp(values) / 3
+    return jnp.where(slope == 0, 1.0, slope)
 
 
 def _moving(mixture: Mixture, theta: Array, latent: Array, traits: Array) -> Array:

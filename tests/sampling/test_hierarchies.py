@@ -149,3 +149,16 @@ def test_a_conjugate_prior_is_reached_when_the_units_are_large():
     draws = fit.replicates.to_numpy().reshape(4, -1, 2)
     assert fit.converged
     assert_means(draws**2, [variance / (1 + 40), variance])
+
+
+def test_a_shape_that_turns_back_equals_quadrature():
+    frame = simulate(40, 4, sd=1.0)
+    random = {"x": jc.Mixing(shape=lambda z: z * (z + 0.001))}
+    model = jc.MixedLogit("x + z | 0", random=random, params={"z": jc.Fixed(-0.5)})
+    fit = model.sample(long(frame, person="person"), prior=lambda p: -(p["sd[x]"] ** 2))
+    likelihoods = logit(frame)[frame.chosen].groupby(frame.person).prod().to_numpy()
+    points = grid(np.linspace(-1.5, 2.5, 41), np.linspace(0.025, 2.975, 60))
+    z = stats.norm.ppf(np.arange(0.5, 200) / 200)
+    tastes = points[:, :1] + points[:, 1:] * z * (z + 0.001)
+    marginal = [np.interp(tastes, TASTES, each).mean(axis=1) for each in likelihoods]
+    assert_posterior(fit, points, np.log(marginal).sum(axis=0) - points[:, 1] ** 2)
