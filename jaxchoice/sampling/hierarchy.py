@@ -133,7 +133,10 @@ class Hierarchy(Target):
         gaps = self._frame(theta).gaps
         products = gaps @ self._persons.squares
         sums, squares = products[..., 2 * self._count], products @ gaps.mT
-        theta, chances = self._step(theta, prior, sums.sum(0), squares.sum(0), self._generator)
+        try:
+            theta, chances = self._step(theta, prior, sums.sum(0), squares.sum(0), self._generator)
+        except np.linalg.LinAlgError:  # the tastes lie in a plane, to within rounding
+            chances = np.zeros(len(theta))
         if gain:
             self._step_chances.append(chances)
         return theta

@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,3 +163,17 @@ def test_a_shape_that_turns_back_equals_quadrature():
     tastes = points[:, :1] + points[:, 1:] * z * (z + 0.001)
     marginal = [np.interp(tastes, TASTES, each).mean(axis=1) for each in likelihoods]
     assert_posterior(fit, points, np.log(marginal).sum(axis=0) - points[:, 1] ** 2)
+
+
+def test_a_covariance_that_is_singular_to_within_rounding_follows_its_prior():
+    """So near 0 the likelihood is flat in the last cell, whose log is then normal."""
+    model = jc.MixedLogit("x + z | 0", random=dict.fromkeys("xz", jc.Normal()), correlated=True)
+    truth = {"x": 1, "z": -0.5, "chol[x,x]": 1, "chol[z,x]": 1, "chol[z,z]": 0}
+    data = model.simulate(long(simulate(60, 10), person="person"), truth)
+
+    def prior(p):
+        log = jnp.log(p["chol[z,z]"])
+        return -((log + 20) ** 2) / 8 - log
+
+    gaps = np.log(model.sample(data, prior=prior).replicates["chol[z,z]"].to_numpy()) + 20
+    assert_means(gaps.reshape(4, -1, 1) ** [1, 2], [0, 4])
