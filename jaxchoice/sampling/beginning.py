@@ -7,8 +7,8 @@ observations, times its standard error. That moves with the data's units, and no
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from jaxchoice.heterogeneity.classes import Classes
 from jaxchoice.heterogeneity.starts import mixed_starts, require_independent
 from jaxchoice.optimize.convergence import Point
 from jaxchoice.optimize.optimizer import Optimizer
+from jaxchoice.sampling.densities import Density
 from jaxchoice.sampling.factors import factors_of
 from jaxchoice.specification.distributions import CensoredNormal
 from jaxchoice.specification.entries import Role
@@ -29,6 +30,8 @@ from jaxchoice.specification.parameters import Parameters
 
 MEAN_WIDTH = 10  # units
 SPREAD_WIDTH = 2.5  # and on the scale of a log, both are so many times narrower
+_GROWTH, _MOST_GROWTHS = 1.25, 200  # of a spread that the prior finds too narrow
+_OFF_ZERO = 0.1  # errors. At 0 a prior may be undefined
 _NUMPY_CELLS = 2**21  # up to which the few passes of a pooled fit are quicker than compiling
 
 
@@ -126,18 +129,29 @@ def from_pooled(problem: Problem, mixed: MixedUtility) -> Beginning:
     return Beginning(problem, start, errors, centre, covariance, warnings)
 
 
-def widened(beginning: Beginning, scatters: Mapping[int, float]) -> Beginning:
-    """For a prior that adds these to the tastes' sums of squares, by the places of their means.
+def widened(beginning: Beginning, prior: Density) -> Beginning:
+    """With each spread grown until the prior pulls on its log no harder than the persons can.
 
-    In large units that keeps a taste far wider than the data would, and chains could not get there.
+    In large units, an inverse Wishart or the like keeps a taste far wider than the data would.
+    Chains that began with the data's scales could not get there.
     """
-    problem = beginning.problem
-    start, covariance = beginning.start.copy(), beginning.covariance.copy()
-    for factor in factors_of(problem.parameters) if scatters else ():
-        for mean, row in zip(factor.means, factor.rows, strict=True):
-            least = math.sqrt(scatters[mean] / problem.sample.frequency.sum())
-            start[row[-1]], cells = max(start[row[-1]], least), [mean, *row]
-            covariance[cells, cells] = covariance[cells, cells].clip((SPREAD_WIDTH * least) ** 2)
+    problem, covariance = beginning.problem, beginning.covariance.copy()
+    factors = [factor for factor in factors_of(problem.parameters) if factor.means]
+    tastes = [[mean, *row] for f in factors for mean, row in zip(f.means, f.rows, strict=True)]
+    if not tastes:
+        return beginning
+    diagonal, persons = np.array([cells[-1] for cells in tastes]), problem.sample.frequency.sum()
+    start, trial = beginning.start.copy(), beginning.start.copy()
+    trial[diagonal] = np.maximum(start, _OFF_ZERO * beginning.errors)[diagonal]
+    for _ in range(_MOST_GROWTHS):
+        with np.errstate(all="ignore"):
+            pulls = (trial * prior(trial[None])[1][0])[diagonal]
+        if not (is_pulled := pulls > persons).any():
+            break
+        trial[diagonal[is_pulled]] *= _GROWTH
+        for cells in compress(tastes, is_pulled):
+            start[cells[-1]] = spread = trial[cells[-1]]
+            covariance[cells, cells] = covariance[cells, cells].clip((SPREAD_WIDTH * spread) ** 2)
     return beginning._replace(start=start, covariance=covariance)
 
 

@@ -171,7 +171,7 @@ def _prepared(
 
 def _with_prior(beginning: Beginning, options: Options) -> tuple[Beginning, Prior]:
     prior = priors.laid_out(options.prior, beginning)
-    return widened(beginning, prior.scatters), prior
+    return widened(beginning, prior), prior
 
 
 def _mixture(problem: Problem) -> Mixture:

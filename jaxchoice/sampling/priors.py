@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 
 import jax
@@ -59,7 +59,6 @@ class Prior:
     label: str  # in a few words
     notes: Sequence[str]
     weak: np.ndarray  # the positions that have the default
-    scatters: Mapping[int, float] = field(default_factory=dict)  # its sums of squares, by mean
 
     def __call__(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value, gradient = self.parts[0](theta)
@@ -84,11 +83,11 @@ def laid_out(prior: object, beginning: Beginning) -> Prior:
     if prior is None:
         return _weak(beginning, factors, parameters.free)
     if isinstance(prior, NormalInverseWishart):
-        parts, note, scatters = _conjugate(prior, parameters, factors)
+        parts, note = _conjugate(prior, parameters, factors)
         covered = [i for f in factors for i in (*f.means, *(i for row in f.rows for i in row))]
         rest = _weak(beginning, [], np.setdiff1d(parameters.free, covered))
         label = "normal inverse Wishart" + ", and the weak default" * bool(rest.parts)
-        return Prior([*parts, *rest.parts], label, [note, *rest.notes], rest.weak, scatters)
+        return Prior([*parts, *rest.parts], label, [note, *rest.notes], rest.weak)
     labels = problem.dataset.alternatives
     program = trace_quantity(prior, parameters, labels, _require_log_density).program
     reported = None
@@ -129,7 +128,7 @@ def _weak(beginning: Beginning, factors: Sequence[Factor], positions: np.ndarray
 
 def _conjugate(
     prior: NormalInverseWishart, parameters: Parameters, factors: Sequence[Factor]
-) -> tuple[list[Density], str, dict[int, float]]:
+) -> tuple[list[Density], str]:
     if not factors:
         raise SpecificationError(
             "jc.NormalInverseWishart is a prior for random tastes, and this model estimates none. "
@@ -149,7 +148,7 @@ def _conjugate(
     if not np.allclose(matrix, matrix.T) or np.linalg.eigvalsh(matrix)[0] <= 0:
         raise SpecificationError("scale must be positive, or a symmetric positive definite matrix.")
     parts: list[Density] = []
-    degrees, scatters = set(), dict[int, float]()
+    degrees = set()
     for factor in factors:
         size, places = len(factor.rows), np.searchsorted(means, factor.means)
         df = size + 3 if prior.df is None else prior.df
@@ -159,17 +158,15 @@ def _conjugate(
         precisions = prior.mean_precision * np.array([entries[i].free for i in factor.means])
         given = np.array(factor.means), centre[places], precisions
         parts.append(densities.Wishart(factor.rows, *given, df, block))
-        scatters.update(zip(factor.means, block.diagonal(), strict=True))
         degrees.add(f"{df:g}")
     size_text = "as given" if scale.ndim else "df I" if prior.scale is None else f"{scale:g} I"
     about = "the given values" if np.ptp(centre) else f"{centre[0]:g}"
     listed = " or ".join(sorted(degrees))
-    note = (
+    return parts, (
         f"The prior of the tastes' covariance is inverse Wishart, with df {listed} "
         f"and scale {size_text}. Their means are normal about {about}, with that covariance over "
         f"{prior.mean_precision:g}."
     )
-    return parts, note, scatters
 
 
 def _numbers(given: object, name: str, tastes: Sequence[str], most_axes: int) -> np.ndarray:

@@ -140,12 +140,18 @@ def test_another_family_is_recovered_far_from_the_origin():
     assert_recovers(model.sample(frame), {"Intercept": -50, "x": 1, "sd[Intercept]": 1}, 8)
 
 
-def test_a_conjugate_prior_is_reached_when_the_units_are_large():
+def conjugate(p):
+    """The density of a mean and a standard deviation, under the other prior of the next test."""
+    return -6 * jnp.log(p["sd[x]"]) - (4 + p.x**2) / (2 * p["sd[x]"] ** 2)
+
+
+@pytest.mark.parametrize("prior", [conjugate, jc.NormalInverseWishart(1.0, df=4, scale=4.0)])
+def test_a_conjugate_prior_is_reached_when_the_units_are_large(prior):
     """The tastes are all but 0 on the prior's scale, so the variance is inverse gamma."""
     frame = simulate(40, 10, sd=1.0)
     data = long(frame.assign(x=1e4 * frame.x), person="person")
     model = jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, params={"z": jc.Fixed(-0.5)})
-    fit = model.sample(data, prior=jc.NormalInverseWishart(1.0, df=4, scale=4.0), max_draws=1500)
+    fit = model.sample(data, prior=prior, max_draws=1500)
     variance = stats.invgamma((4 + 40) / 2, scale=4 / 2).mean()
     draws = fit.replicates.to_numpy().reshape(4, -1, 2)
     assert fit.converged
