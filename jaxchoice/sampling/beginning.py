@@ -22,9 +22,8 @@ from jaxchoice.heterogeneity.starts import mixed_starts, require_independent
 from jaxchoice.optimize.convergence import Point
 from jaxchoice.optimize.optimizer import Optimizer
 from jaxchoice.sampling.densities import Density
-from jaxchoice.sampling.factors import factors_of
+from jaxchoice.sampling.factors import factors_of, spreads_of
 from jaxchoice.specification.distributions import CensoredNormal
-from jaxchoice.specification.entries import Role
 from jaxchoice.specification.mixing import MixedUtility
 from jaxchoice.specification.parameters import Parameters
 
@@ -55,10 +54,9 @@ def at_maximum(model: Model, problem: Problem) -> Beginning:
     if not ended.mixes:
         return _about_zero(beginning, ended, parameters.free[ended.checkable][None])
     covariance, start = beginning.covariance, beginning.start
-    for block in (block for block in parameters.blocks if block.role is Role.SPREAD):
-        for i, mean in zip(block.positions, block.about, strict=True):
-            unit = math.sqrt(covariance[mean, mean] or covariance[i, i]) / MEAN_WIDTH
-            covariance[i, i] = max(SPREAD_WIDTH * unit, abs(start[i])) ** 2
+    for i, mean in spreads_of(parameters).items():
+        unit = math.sqrt(covariance[mean, mean] or covariance[i, i]) / MEAN_WIDTH
+        covariance[i, i] = max(SPREAD_WIDTH * unit, abs(start[i])) ** 2
     if type(heterogeneity) is not Classes:
         return beginning
     pooled = _pooled(ended, ended.setup.common)

@@ -44,7 +44,21 @@ def factors_of(parameters: Parameters) -> list[Factor]:
         else:
             factors += [Factor((range(i, i + 1),), (), False) for i in cells if entries[i].free]
         seen.update(means)
-    return factors
+    return factors + [
+        copy for places in _classes(parameters) for f in factors for copy in _copied(f, places)
+    ]
+
+
+def spreads_of(parameters: Parameters) -> dict[int, int]:
+    """The position of each spread's cell, in every class, and that of its taste's mean."""
+    blocks = [block for block in parameters.blocks if block.role is Role.SPREAD]
+    first = {i: mean for b in blocks for i, mean in zip(b.positions, b.about, strict=True)}
+    return first | {
+        places[i]: places.get(mean, mean)
+        for places in _classes(parameters)
+        for i, mean in first.items()
+        if i in places
+    }
 
 
 def deviations(
@@ -58,3 +72,18 @@ def deviations(
         if len(factor.rows) > 1
         for mean, row in zip(factor.means, factor.rows, strict=True)
     }
+
+
+def _classes(parameters: Parameters) -> list[dict[int, int]]:
+    """For each further class, where it has its values of the first one's entries."""
+    blocks = [block for block in parameters.blocks if block.role is Role.CLASS]
+    return [dict(zip(block.about, block.positions, strict=True)) for block in blocks]
+
+
+def _copied(factor: Factor, places: dict[int, int]) -> list[Factor]:
+    """A class that shares some of the cells has a restricted factor."""
+    cells = [places[i] for row in factor.rows for i in row if i in places]
+    if len(cells) < sum(map(len, factor.rows)):
+        return [Factor((range(i, i + 1),), (), False) for i in cells]
+    rows = tuple(range(places[row[0]], places[row[-1]] + 1) for row in factor.rows)
+    return [Factor(rows, tuple(places.get(i, i) for i in factor.means), factor.is_covariance)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 
 import jax
@@ -14,8 +15,7 @@ from jaxchoice.errors import SpecificationError, listing
 from jaxchoice.sampling import densities
 from jaxchoice.sampling.beginning import MEAN_WIDTH, SPREAD_WIDTH, Beginning
 from jaxchoice.sampling.densities import Density
-from jaxchoice.sampling.factors import Factor, factors_of
-from jaxchoice.specification.entries import Role
+from jaxchoice.sampling.factors import Factor, factors_of, spreads_of
 from jaxchoice.specification.parameters import Parameters
 from jaxchoice.specification.tracing.quantity import trace_quantity
 
@@ -107,7 +107,7 @@ def _require_log_density(result: object) -> None:
 
 def _weak(beginning: Beginning, factors: Sequence[Factor], positions: np.ndarray) -> Prior:
     parts: list[Density] = []
-    notes, spreads = [], beginning.problem.parameters.positions(Role.SPREAD)
+    notes, spreads = [], list(spreads_of(beginning.problem.parameters))
     if len(normal := np.setdiff1d(positions, spreads)):
         covariance = beginning.covariance[np.ix_(normal, normal)]
         parts.append(densities.Normal(normal, beginning.centre[normal], covariance))
@@ -141,6 +141,11 @@ def _conjugate(
             "are cells of another kind, or of one that is partly fixed. Give a JAX function."
         )
     means = sorted(mean for factor in factors for mean in factor.means)
+    if shared := [a for a, b in pairwise(means) if a == b and entries[a].free]:
+        raise SpecificationError(
+            "jc.NormalInverseWishart ties each mean to one covariance, and the classes share "
+            f"{listing(entries[i].name for i in set(shared))}. Give a JAX function."
+        )
     names = [entries[mean].name for mean in means]
     centre = _numbers(prior.mean, "mean", names, 1) * np.ones(len(means))
     scale = _numbers(1.0 if prior.scale is None else prior.scale, "scale", names, 2)

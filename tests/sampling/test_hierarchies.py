@@ -183,3 +183,13 @@ def test_a_covariance_that_is_singular_to_within_rounding_follows_its_prior():
 
     gaps = np.log(model.sample(data, prior=prior).replicates["chol[z,z]"].to_numpy()) + 20
     assert_means(gaps.reshape(4, -1, 1) ** [1, 2], [0, 4])
+
+
+def test_the_prior_of_tastes_holds_in_every_class():
+    """It is so tight that the data has next to no say."""
+    mixed = jc.MixedLogit("x | 0", random={"x": jc.Normal()}, sampler="sobol", draws=32)
+    model = jc.LatentClasses(mixed, classes=2, params={"class_intercept[class2]": jc.Fixed(0)})
+    prior = jc.NormalInverseWishart(400, df=400, scale=100.0, mean=0.8)
+    data = long(simulate(30, 4, sd=1.0), person="person")
+    fit = doubted("did not converge", lambda: model.sample(data, prior=prior, draws=20))
+    assert_allclose(fit.params, [0.8, 0.5] * 2, atol=0.04)
