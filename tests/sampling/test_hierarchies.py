@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from scipy import special, stats
 
 import jaxchoice as jc
 from tests.helpers import doubted, long, simulate
-from tests.sampling.helpers import assert_posterior, grid, normalised
+from tests.sampling.helpers import assert_means, assert_posterior, grid, normalised
 
 FRAME = simulate(40, [3, 6] * 20, sd=1.0, offered=0.8)
 DATA = long(FRAME, person="person")
@@ -137,3 +138,58 @@ def test_another_family_is_recovered_far_from_the_origin():
     frame["y"] = rng.random(600) < chances
     model = jc.Mixed(jc.BinaryLogit("y ~ x"), random={"Intercept": jc.Normal()}, person="judge")
     assert_recovers(model.sample(frame), {"Intercept": -50, "x": 1, "sd[Intercept]": 1}, 8)
+
+
+def conjugate(p):
+    """The density of a mean and a standard deviation, under the other prior of the next test."""
+    return -6 * jnp.log(p["sd[x]"]) - (4 + p.x**2) / (2 * p["sd[x]"] ** 2)
+
+
+@pytest.mark.parametrize("prior", [conjugate, jc.NormalInverseWishart(1.0, df=4, scale=4.0)])
+def test_a_conjugate_prior_is_reached_when_the_units_are_large(prior):
+    """The tastes are all but 0 on the prior's scale, so the variance is inverse gamma."""
+    frame = simulate(40, 10, sd=1.0)
+    data = long(frame.assign(x=1e4 * frame.x), person="person")
+    model = jc.MixedLogit("x + z | 0", random={"x": jc.Normal()}, params={"z": jc.Fixed(-0.5)})
+    fit = model.sample(data, prior=prior, max_draws=1500)
+    variance = stats.invgamma((4 + 40) / 2, scale=4 / 2).mean()
+    draws = fit.replicates.to_numpy().reshape(4, -1, 2)
+    assert fit.converged
+    assert_means(draws**2, [variance / (1 + 40), variance])
+
+
+def test_a_shape_that_turns_back_equals_quadrature():
+    frame = simulate(40, 4, sd=1.0)
+    random = {"x": jc.Mixing(shape=lambda z: z * (z + 0.001))}
+    model = jc.MixedLogit("x + z | 0", random=random, params={"z": jc.Fixed(-0.5)})
+    fit = model.sample(long(frame, person="person"), prior=lambda p: -(p["sd[x]"] ** 2))
+    likelihoods = logit(frame)[frame.chosen].groupby(frame.person).prod().to_numpy()
+    points = grid(np.linspace(-1.5, 2.5, 41), np.linspace(0.025, 2.975, 60))
+    z = stats.norm.ppf(np.arange(0.5, 200) / 200)
+    tastes = points[:, :1] + points[:, 1:] * z * (z + 0.001)
+    marginal = [np.interp(tastes, TASTES, each).mean(axis=1) for each in likelihoods]
+    assert_posterior(fit, points, np.log(marginal).sum(axis=0) - points[:, 1] ** 2)
+
+
+def test_a_covariance_that_is_singular_to_within_rounding_follows_its_prior():
+    """So near 0 the likelihood is flat in the last cell, whose log is then normal."""
+    model = jc.MixedLogit("x + z | 0", random=dict.fromkeys("xz", jc.Normal()), correlated=True)
+    truth = {"x": 1, "z": -0.5, "chol[x,x]": 1, "chol[z,x]": 1, "chol[z,z]": 0}
+    data = model.simulate(long(simulate(60, 10), person="person"), truth)
+
+    def prior(p):
+        log = jnp.log(p["chol[z,z]"])
+        return -((log + 20) ** 2) / 8 - log
+
+    gaps = np.log(model.sample(data, prior=prior).replicates["chol[z,z]"].to_numpy()) + 20
+    assert_means(gaps.reshape(4, -1, 1) ** [1, 2], [0, 4])
+
+
+def test_the_prior_of_tastes_holds_in_every_class():
+    """It is so tight that the data has next to no say."""
+    mixed = jc.MixedLogit("x | 0", random={"x": jc.Normal()}, sampler="sobol", draws=32)
+    model = jc.LatentClasses(mixed, classes=2, params={"class_intercept[class2]": jc.Fixed(0)})
+    prior = jc.NormalInverseWishart(400, df=400, scale=100.0, mean=0.8)
+    data = long(simulate(30, 4, sd=1.0), person="person")
+    fit = doubted("did not converge", lambda: model.sample(data, prior=prior, draws=20))
+    assert_allclose(fit.params, [0.8, 0.5] * 2, atol=0.04)
