@@ -78,7 +78,7 @@ class Centring(Frame):
     def __init__(
         self, factor: np.ndarray, means: np.ndarray, whitener: np.ndarray, moved: np.ndarray
     ) -> None:
-        """``moved`` is added to the evidence of each stratum and chain."""
+        """``moved``, times the known values, is added to the evidence."""
         count = factor.shape[-1]
         self._factor, self._whitener = factor, whitener[:, None]
         self._curvature = self._whitener.mT @ self._whitener
@@ -87,8 +87,7 @@ class Centring(Frame):
         self._shrunk = 1 / np.sqrt(1 + self._signals**2)
         self.root = (self._right.mT * self._shrunk[..., None, :]) @ self._left.mT
         self._covariance = self.root @ self.root.mT
-        self._surprise = np.eye(count, means.shape[-1]) - self._curvature @ means
-        self._surprise[..., count] += moved
+        self._surprise = np.eye(count, means.shape[-1]) - self._curvature @ means + moved
         self._shift = self._covariance @ (factor.mT @ self._surprise)
         self.normals = np.concatenate([self.root, self._shift], axis=-1)
         self.gaps = factor @ self.normals
@@ -114,7 +113,7 @@ class Centring(Frame):
         by_factor -= self._bent @ (by_precision + by_precision.mT)
         by_factor += self._through_root(by_normal[..., :count])
         by_mean = by_loading[..., count:] - self._bent @ solved
-        return value, by_factor, by_mean, (factor @ solved)[..., count]
+        return value, by_factor, by_mean, factor @ solved
 
     def _through_root(self, by_root: np.ndarray) -> np.ndarray:
         """The gradient in L, by the divided differences of a function of singular values."""

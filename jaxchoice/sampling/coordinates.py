@@ -18,6 +18,8 @@ from jaxchoice.sampling.correlations import Correlations, inverse_softplus
 from jaxchoice.specification.entries import Constraint
 from jaxchoice.specification.parameters import Parameters
 
+_SLAB = 64  # gradients at a time, as each takes several matrices of a factor's size
+
 
 class Mapped(NamedTuple):
     theta: np.ndarray  # the flat vectors
@@ -126,9 +128,9 @@ class Coordinates:
 
     def least_precision(self, x: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """At a point, from that of a prior on the flat vector. The Jacobian adds some too."""
-        pulled = self(x[None].repeat(self._size + 1, axis=0)).pull(
-            np.eye(self._size + 1, self._size)
-        )
+        rows = np.eye(self._size + 1, self._size)  # the last is 0, for the Jacobian's own part
+        slabs = np.split(rows, range(_SLAB, len(rows), _SLAB))
+        pulled = np.vstack([self(x[None].repeat(len(slab), axis=0)).pull(slab) for slab in slabs])
         jacobian = pulled[:-1] - pulled[-1]
         added = self._curved[self._moving] / np.maximum(x, 2) ** 2
         return jacobian.T @ precision @ jacobian + np.diag(added)

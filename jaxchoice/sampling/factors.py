@@ -45,7 +45,10 @@ def factors_of(parameters: Parameters) -> list[Factor]:
             factors += [Factor((range(i, i + 1),), (), False) for i in cells if entries[i].free]
         seen.update(means)
     return factors + [
-        copy for places in _classes(parameters) for f in factors for copy in _copied(f, places)
+        copy
+        for places in further_classes(parameters)
+        for f in factors
+        for copy in _copied(f, places)
     ]
 
 
@@ -55,7 +58,7 @@ def spreads_of(parameters: Parameters) -> dict[int, int]:
     first = {i: mean for b in blocks for i, mean in zip(b.positions, b.about, strict=True)}
     return first | {
         places[i]: places.get(mean, mean)
-        for places in _classes(parameters)
+        for places in further_classes(parameters)
         for i, mean in first.items()
         if i in places
     }
@@ -74,7 +77,7 @@ def deviations(
     }
 
 
-def _classes(parameters: Parameters) -> list[dict[int, int]]:
+def further_classes(parameters: Parameters) -> list[dict[int, int]]:
     """For each further class, where it has its values of the first one's entries."""
     blocks = [block for block in parameters.blocks if block.role is Role.CLASS]
     return [dict(zip(block.about, block.positions, strict=True)) for block in blocks]

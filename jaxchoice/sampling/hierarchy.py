@@ -69,7 +69,7 @@ class Hierarchy(Target):
         squares = persons.squares if like is None else persons.squares[:, like, None]
         value, by_factor, by_mean, by_moved = centring.pulled(by_loading, squares, persons.sizes)
         gradient = np.array(gradient)
-        gradient[:, self._direct] += (by_moved @ self._curvatures.cross.mT).sum(axis=0)
+        gradient[:, self._direct] += np.einsum("sckf,sdkf->cd", by_moved, self._curvatures.cross)
         self._population.add_gradient(gradient, by_factor, by_mean)
         return loglik + value, gradient
 
@@ -91,7 +91,6 @@ class Hierarchy(Target):
         persons, count, old = self._persons, self._count, self._frame(theta)
         normals = persons.times(old.normals)
         self._curvatures.learn(theta, old.loadings, memory)
-        persons.known[:, :, :count] = self._curvatures.evidence()
         new, strata = self._centring(theta), persons.panel.strata
         shifts = new.normals[strata][..., count:] @ persons.known[:, :, None]
         persons.settle(np.linalg.inv(new.root)[strata] @ (normals - shifts))
@@ -150,7 +149,8 @@ class Hierarchy(Target):
 
     def _centring(self, theta: np.ndarray) -> Centring:
         curvatures = self._curvatures
-        moved = (theta[:, self._direct] - curvatures.origin) @ curvatures.cross
+        changes = theta[:, self._direct] - curvatures.origin
+        moved = np.einsum("cd,sdkf->sckf", changes, curvatures.cross)
         return Centring(*self._population(theta), curvatures.whitener, moved)
 
 

@@ -23,7 +23,7 @@ from jaxchoice.sampling.beginning import Beginning, at_maximum, from_pooled, wid
 from jaxchoice.sampling.coordinates import Coordinates
 from jaxchoice.sampling.densities import Normal
 from jaxchoice.sampling.diagnostics import diagnostics
-from jaxchoice.sampling.factors import deviations, factors_of
+from jaxchoice.sampling.factors import deviations, factors_of, further_classes
 from jaxchoice.sampling.hamiltonian import Chains
 from jaxchoice.sampling.hierarchy import Hierarchy
 from jaxchoice.sampling.priors import Prior
@@ -188,6 +188,8 @@ def _chains(
     orders = [list(b.positions) for b in parameters.blocks if b.constraint is Constraint.ORDER]
     if problem.setup.family.may_cross and problem.design.program.size > 1:
         orders = []  # with slopes of their own, the cuts at x = 0 may be in any order
+    copies = further_classes(parameters)
+    orders += [[c[i] for i in cuts] for c in copies for cuts in orders if c.keys() >= set(cuts)]
     orders = [cuts for cuts in orders if (np.diff(start[cuts]) > 0).all()]
     factors = [factor.rows for factor in factors_of(parameters)]
     persons = problem.sample.frequency.sum()

@@ -19,6 +19,7 @@ _WINDOWS = 4, 6, 10, 20, 30, 30  # of the warm-up, in iterations
 _LATER_WINDOWS = 50, 100, 100
 _ACCEPTANCES = 0.8, 0.93, 0.98, 0.995  # to aim for, at first and after each trouble
 _FIRST_CHECK = 1200  # draws in all chains, for up to ten parameters
+_PATIENCE = 4  # times so many draws, before chains that are far too slow are given up
 _ADRIFT = 1.2  # an R-hat which says that the warm-up was too short
 
 
@@ -99,10 +100,14 @@ def run(
                 acceptance = next(acceptances)
                 break
             kept = np.stack(values, axis=1)
+            values = list(kept.swapaxes(0, 1))  # views, so that long runs are held only once
             result = Run(kept, np.transpose(divergent), warm_up, judge(kept), troubles)
             if not attempt and goal >= 100 and result.r_hat.max() > _ADRIFT:
                 break  # shorter steps would only be slower
-            if result.converged or draws or goal >= most or troubles or result.divergent.any():
+            at_best = 2 * result.effective.min() * most / goal
+            is_hopeless = goal >= _PATIENCE * first and at_best < EFFECTIVE
+            is_over = draws or goal >= most or is_hopeless
+            if result.converged or is_over or troubles or result.divergent.any():
                 return result
             goal = min(most, math.ceil(goal * _shortfall(result)))
             text = (

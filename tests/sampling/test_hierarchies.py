@@ -131,6 +131,16 @@ def test_tastes_that_move_as_one_converge_in_few_draws():
     assert fit.converged and fit.correlations().estimate["corr[z,x]"] < -0.95
 
 
+def test_precise_indicators_give_their_loadings_in_few_draws():
+    frame = pd.DataFrame({"judge": np.arange(200).repeat(2), "x": [0, 1] * 200})
+    latent = {"taste": jc.Latent("1", indicators=dict.fromkeys("pqr", "continuous"))}
+    model = jc.Hybrid(jc.BinaryLogit("y ~ 0 + x + taste"), latent=latent, person="judge")
+    truth = {"x": 1.0, "taste": 0.8}
+    for name in "pqr":
+        truth |= {f"loading[{name}]": 2.0, f"Intercept[{name}]": 1.0, f"sd[{name}]": 0.7}
+    assert_recovers(model.sample(model.simulate(frame, truth), max_draws=1000), truth, 0.3)
+
+
 def test_another_family_is_recovered_far_from_the_origin():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"judge": np.arange(600) // 6, "x": rng.normal(50, 1, 600)})

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 import jaxchoice as jc
-from jaxchoice.sampling import densities
+from jaxchoice.sampling import densities, stopping
 from jaxchoice.sampling.centring import Centring
 from jaxchoice.sampling.coordinates import Coordinates
 from jaxchoice.sampling.diagnostics import diagnostics
@@ -111,7 +111,7 @@ def test_the_gradient_through_the_centring_is_that_of_its_density(columns):
         (
             np.tril(rng.normal(size=(1, 3, 3))) * columns,
             rng.normal(size=(1, 3, 5)),
-            rng.normal(size=(2, 1, 3)),
+            rng.normal(size=(2, 1, 3, 5)),
         )
         for _ in range(2)
     )
@@ -134,6 +134,28 @@ def test_r_hat_sees_a_shifted_chain_a_wider_one_and_a_drift():
     draws[0, :, 1] *= 3
     draws[..., 2] += np.linspace(0, 2, 1000)
     assert (diagnostics(draws, list("abc")).r_hat > 1.05).all()
+
+
+class RandomWalks:
+    """Chains on an improper posterior."""
+
+    def __init__(self):
+        self.target, self.theta, self.rng = NoData(), np.zeros((4, 1)), np.random.default_rng(0)
+
+    def scatter(self):
+        pass
+
+    def warm_up(self, windows, acceptance):
+        return iter(())
+
+    def transition(self):
+        self.theta = self.theta + self.rng.normal(size=(4, 1))
+        return np.ones(4), np.zeros(4, bool)
+
+
+def test_chains_that_cannot_converge_are_given_up_early():
+    run = stopping.run(RandomWalks(), np.copy, lambda d: diagnostics(d, ["a"]), None, 10_000, False)
+    assert not run.usable and 1000 < run.draws.shape[1] < 3000
 
 
 def test_thinned_draws_are_even_and_bounded_however_long_the_run():

@@ -110,6 +110,18 @@ def test_cuts_stay_in_order_and_give_a_dirichlet():
     assert_means(shares**2, counts * (counts + 1) / (13 * 14))
 
 
+def test_every_class_keeps_its_cuts_in_order():
+    """The second class gives the middle answer once, so its two cuts nearly meet."""
+    answers = np.array([[1] * 14 + [2] * 5 + [3], [1] * 2 + [3] * 18]).repeat([30, 20], axis=0)
+    answers[-1, -1] = 2
+    frame = pd.DataFrame({"y": answers.ravel(), "judge": np.arange(50).repeat(20)})
+    fit = jc.LatentClasses(jc.OrderedLogit("y ~ 1"), classes=2, person="judge").sample(frame)
+    gaps = fit.replicates["cut[2|3,class2]"] - fit.replicates["cut[1|2,class2]"]
+    assert fit.converged and gaps.min() > 0
+    # Each of 400 answers had a chance of about 0.09 times the gap, which is then a gamma(2).
+    assert gaps.mean() == pytest.approx(2 / (400 * 0.09), rel=0.25)
+
+
 def test_intervals_hold_a_truth_that_is_drawn_from_the_prior():
     held = credible.study("logit", sets=40, draws=120)
     assert 0.8 <= held["90%"].mean() <= 0.98 and 0.35 <= held["50%"].mean() <= 0.65

@@ -126,8 +126,10 @@ def _failure(posterior: Posterior) -> list[str]:
     elif options.draws is not None:
         remedy = "Leave out draws=, and the chains run for as long as they need."
     else:
+        is_early = run.draws.shape[1] < options.max_draws
+        ending = "are far too slow to converge within" if is_early else "stopped at"
         remedy = (
-            f"The chains stopped at max_draws={options.max_draws:,}. Raise it, or if the data "
+            f"The chains {ending} max_draws={options.max_draws:,}. Raise it, or if the data "
             "barely identifies that parameter, give it a tighter prior."
         )
         if callable(options.prior):
