@@ -100,7 +100,7 @@ WORKLOADS = [
     Workload(
         "more-respondents",
         None,
-        [briefly(500), briefly(5000)],
+        [briefly(1000), briefly(10_000)],
         limits=[Limit("Ten times the respondents, ratio", 11, lambda a, b: b.first / a.first)],
     ),
 ]

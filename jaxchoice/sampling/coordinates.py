@@ -36,7 +36,10 @@ class Coordinates:
         factors: Sequence[Sequence[range]],
         persons: float,
     ) -> None:
-        """``scales`` say where the log turns straight. ``factors`` list their rows' positions."""
+        """``scales`` say where the log turns straight. ``factors`` list their rows' positions.
+
+        The more ``persons`` there are, the finer the scale of the factors' correlations.
+        """
         self.free, self._size = parameters.free, len(parameters.entries)
         self._ordered = ordered
         self._simplexes = [

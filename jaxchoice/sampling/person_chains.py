@@ -34,6 +34,7 @@ _MOST_STEPS = 16
 class PersonChains:
     squares: np.ndarray  # the sums of the products of the features, in each stratum and chain
     _steps: int
+    _has_moved: bool  # since the residuals were settled
     _residuals: list[jax.Array]
     _placed_known: list[jax.Array]
     _alike: tuple[int | None, list[jax.Array]]  # a chain, and its residuals in every row
