@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Posteriors(NamedTuple):
-    objective: Callable[[Sample, Design, np.ndarray], Objective]  # at a flat vector
+    objectives: Callable[[Sample, Design], Callable[[np.ndarray], Objective]]  # by flat vector
     steps: np.ndarray  # a small change in each estimated parameter
 
 

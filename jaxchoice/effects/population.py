@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -285,7 +285,7 @@ class Population:
             sums = GroupSums(*given, units, groups=groups)
         if self.posteriors is None:
             return sums
-        objective_at = partial(self.posteriors.objective, sample, design)
+        objective_at = self.posteriors.objectives(sample, design)
         return ConditionalSums(sums, objective_at, self.posteriors.steps)
 
     def each(
@@ -299,7 +299,7 @@ class Population:
         sample, design = self.bound(extras)
         objective = self.fitted.objective(sample, design)
         if self.posteriors is not None:
-            objective = self.posteriors.objective(sample, design, objective.parameters.values)
+            objective = self.posteriors.objectives(sample, design)(objective.parameters.values)
         return each_situation(
             lambda likelihood: Kernels(likelihood, measure, self.shape).each,
             objective,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -104,16 +105,29 @@ class FittedModel:
 
     def conditional_table(self, data: object, like: Like, evidence: Problem) -> pd.DataFrame:
         setup = self.setup_for(data, like)
+        if setup.design is self.problem.design and self.problem.uncentring is not None:
+            setup = self.setup_on(setup.sample)
         values = self.conditional_probabilities(setup, evidence)
         return market_table(setup.dataset, self.problem.dataset, values)
 
     def conditional_probabilities(self, setup: Setup, evidence: Problem) -> np.ndarray:
-        return self.given_choices(setup, evidence).probabilities()
+        theta = setup.parameters.values
+        return probabilities(setup.design, self.given_choices(setup, evidence)(theta), theta)
 
-    def given_choices(self, setup: Setup, evidence: Problem) -> FittedModel:
-        """To predict given each person's choices in a problem that has these parameters."""
-        persons, fitted = self.places_of_persons(setup, evidence), replace(self, problem=evidence)
-        return _passing(self.model, self.model.heterogeneity.given_choices(fitted, setup, persons))
+    def given_choices(self, setup: Setup, evidence: Problem) -> Callable[[np.ndarray], Objective]:
+        """At any flat vector, what predicts given each person's choices in the evidence.
+
+        The setup and the vector are for the columns as the user has them.
+        """
+        persons = self.places_of_persons(setup, evidence)
+
+        def at(theta: np.ndarray) -> Objective:
+            fitted = FittedModel(self.model, evidence, self.problem.centred(theta))
+            moved = setup._replace(parameters=setup.parameters.holding(theta))
+            problem = self.model.heterogeneity.given_choices(fitted, moved, persons)
+            return problem.objective.streamed()
+
+        return at
 
     def places_of_persons(self, setup: Setup, evidence: Problem) -> np.ndarray:
         """Where a setup's persons are among those whose choices are known."""

@@ -64,23 +64,21 @@ class Populations:
     ) -> Population:
         """Over each person's own tastes. ``errors`` are the standard errors, which give a scale."""
 
-        def objective(sample: Sample, design: Design, theta: np.ndarray) -> Objective:
-            fitted = replace(self.fitted, theta=self.fitted.problem.centred(theta))
-            setup = self._setup(sample, design, theta)
-            return fitted.given_choices(setup, evidence).problem.objective
+        def objectives(sample: Sample, design: Design) -> Callable[[np.ndarray], Objective]:
+            return self.fitted.given_choices(self._setup(sample, design), evidence)
 
         self.fitted.model.heterogeneity.require_differences()
         estimates = self.theta[self._estimated.free]
         sizes = np.maximum(abs(estimates), 1e-3)
         steps = 1e-4 * np.where((errors > 0) & (errors < 100 * sizes), errors, sizes)
-        return replace(population, posteriors=Posteriors(objective, steps))
+        return replace(population, posteriors=Posteriors(objectives, steps))
 
     @cached_property
     def predictor(self) -> Fitted:
         fitted, problem = self.fitted, self.fitted.problem
 
         def objective(sample: Sample, design: Design) -> Objective:
-            return fitted.predictor(self._setup(sample, design, self.theta)).problem.objective
+            return fitted.predictor(self._setup(sample, design)).problem.objective
 
         return Fitted(
             lambda sample: fitted.setup_on(sample).design,
@@ -210,10 +208,10 @@ class Populations:
             return with_columns_of(kept, fitted, {TOTAL: TOTAL})
         return dataset
 
-    def _setup(self, sample: Sample, design: Design, theta: np.ndarray) -> Setup:
+    def _setup(self, sample: Sample, design: Design) -> Setup:
         problem = self.fitted.problem
         family = self.fitted.model.outcome.forecast_family(design, problem)
-        parameters = self._estimated.holding(theta)
+        parameters = self._estimated.holding(self.theta)
         return problem.setup._replace(
             sample=sample, design=design, parameters=parameters, family=family
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import jax
@@ -16,7 +17,7 @@ from jaxchoice.estimation.model import Model
 from jaxchoice.estimation.problem import Problem, Setup
 from jaxchoice.heterogeneity.random_tastes import RandomTastes
 from jaxchoice.likelihood.mixtures.simulated import Mixture
-from jaxchoice.likelihood.objective import Objective
+from jaxchoice.likelihood.objective import Objective, Part
 from jaxchoice.sampling.centring import Population
 from jaxchoice.sampling.person_draws import PersonDraws, spaced
 
@@ -77,37 +78,29 @@ class SampledModel(FittedModel):
             thetas = self.reported_points
         else:
             thetas = spaced(self.persons.thetas, 4 * POINTS)
+        objective_at = self.given_choices(setup, evidence)
+        return _mean(probabilities(setup.design, objective_at(theta), theta) for theta in thetas)
 
-        def at(theta: np.ndarray) -> np.ndarray:
-            fitted = replace(self, theta=self.problem.centred(theta))
-            moved = setup._replace(parameters=setup.parameters.holding(theta))
-            return fitted.given_choices(moved, evidence).probabilities()
-
-        return _mean(map(at, thetas))
-
-    def given_choices(self, setup: Setup, evidence: Problem) -> FittedModel:
+    def given_choices(self, setup: Setup, evidence: Problem) -> Callable[[np.ndarray], Objective]:
         """At a draw of the parameters, each person has the tastes of that draw."""
-        if self.persons is None:
+        if (persons := self.persons) is None:
             return super().given_choices(setup, evidence)
         from scipy.special import ndtr
 
-        members, theta = self.places_of_persons(setup, evidence), setup.parameters.values
-        if (draw := self.persons.find(theta)) is not None:
-            normals = self.persons.normals[draw, members][None]
-        else:
-            normals = self._normals_under(theta, members, evidence.objective)
-        problem = on_plain_draws(self.model, setup, len(normals))
-        ((likelihood, blocks),), tables = problem.objective.parts, problem.objective.tables
-        assert isinstance(likelihood, Mixture)
-        uniforms = ndtr(
-            np.resize(normals, (tables.log_weights.size, *normals.shape[1:])).astype(float)
-        )
-        tables = tables._replace(points=None, keys=uniforms.transpose(1, 2, 0))
-        part = problem.objective.parts[0]._replace(
-            likelihood=replace(likelihood, sampler=Given()), blocks=blocks.streamed()
-        )
-        objective = replace(problem.objective, parts=(part,), tables=tables)
-        return FittedModel(self.model, replace(problem, objective=objective), theta)
+        members = self.places_of_persons(setup, evidence)
+        on_given_draws = cache(partial(_on_given_draws, self.model, setup))
+
+        def at(theta: np.ndarray) -> Objective:
+            if (draw := persons.find(theta)) is not None:
+                normals = persons.normals[draw, members][None]
+            else:
+                normals = self._normals_under(theta, members, evidence.objective)
+            objective = on_given_draws(len(normals))
+            padded = np.resize(normals, (objective.tables.log_weights.size, *normals.shape[1:]))
+            tables = objective.tables._replace(keys=ndtr(padded.astype(float)).transpose(1, 2, 0))
+            return replace(objective, parameters=setup.parameters.holding(theta), tables=tables)
+
+        return at
 
     def _normals_under(
         self, theta: np.ndarray, members: np.ndarray, objective: Objective
@@ -148,6 +141,15 @@ def on_plain_draws(model: Model, setup: Setup, draws: int) -> Problem:
     return replace(model.heterogeneity, sampler="sobol", draws=draws).predictor(
         setup, model.outcome
     )
+
+
+def _on_given_draws(model: Model, setup: Setup, draws: int) -> Objective:
+    """Its keys are yet to be replaced by so many uniform draws."""
+    objective = on_plain_draws(model, setup, draws).objective
+    ((likelihood, blocks),) = objective.parts
+    assert isinstance(likelihood, Mixture)
+    part = Part(replace(likelihood, sampler=Given()), blocks)
+    return replace(objective, parts=(part,), tables=objective.tables._replace(points=None))
 
 
 def _mean(tables: Iterator[np.ndarray]) -> np.ndarray:

@@ -150,6 +150,19 @@ def test_another_family_is_recovered_far_from_the_origin():
     assert_recovers(model.sample(frame), {"Intercept": -50, "x": 1, "sd[Intercept]": 1}, 8)
 
 
+@pytest.mark.filterwarnings("ignore::jaxchoice.EstimationWarning")  # of too few draws
+def test_forecasts_are_the_same_from_any_origin():
+    def forecasts(origin):
+        years = FRAME.person // 2 % 2 - 0.5  # with a mean of 0, so that the chains are the same
+        data = long(FRAME.assign(year=origin + years), person="person")
+        fit = jc.MixedLogit("x | year", random={"x": jc.Normal()}).sample(data, draws=10)
+        constant = fit.individual(lambda p: p["Intercept[a1]"] + origin * p["year[a1]"])
+        return fit.predict(), fit.predict(conditional=True), constant
+
+    for near, far in zip(forecasts(0), forecasts(2000), strict=True):
+        assert_allclose(far, near, atol=1e-4)
+
+
 def conjugate(p):
     """The density of a mean and a standard deviation, under the other prior of the next test."""
     return -6 * jnp.log(p["sd[x]"]) - (4 + p.x**2) / (2 * p["sd[x]"] ** 2)
