@@ -69,6 +69,10 @@ class GroupSums(Sums):
         apart = super().__call__(thetas, gradients)
         return jax.tree.map(lambda a: a.reshape(*a.shape[:-3], -1, a.shape[-1]), apart)
 
+    def _spread_draws(self, of_replicates: bool) -> int:
+        """A small group has few units whose errors could cancel, so none takes fewer draws."""
+        return super()._spread_draws(of_replicates=False)
+
     def _pass(self, kernels: Kernels, blocks: Blocks, shared: PyTree) -> PyTree[np.ndarray]:
         """With a last axis for the groups."""
         count, totals, shapes = len(self.groups.labels), np.empty(0), None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -178,13 +180,16 @@ def _contrasts(
     passes = []
     for measure, by_label in ((Contrast(), in_turn), (LogitContrasts(), at_once)):
         if settings := [setting for some in by_label.values() for setting in some]:
-            passes.append((by_label, population.sums(measure, extras, stacked(settings))))
+            # Together they share the draws. Apart, their few figures can take reverse mode.
+            axis = 0 if population.likelihood.simulates else 1
+            batches = jax.tree.map(partial(np.expand_dims, axis=axis), stacked(settings))
+            passes.append((by_label, population.sums(measure, extras, batches)))
 
     def evaluate(thetas: np.ndarray, gradients: bool) -> dict[Hashable, np.ndarray]:
         effects: dict[Hashable, np.ndarray] = {}
         for by_label, sums in passes:
             ends = np.cumsum([len(settings) for settings in by_label.values()])
-            parts = np.split(sums(thetas, gradients), ends[:-1])
+            parts = np.split(np.concatenate(sums(thetas, gradients)), ends[:-1])
             effects |= zip(by_label, map(np.concatenate, parts), strict=True)
         return effects
 

@@ -174,14 +174,18 @@ class Elasticities(ShareDerivatives):
 
 @dataclass(frozen=True)
 class Contrast(Measure):
-    """The change in shares (1, i) from a setting's first value to its second."""
+    """For a batch of settings, the change in shares from the first value to the second."""
 
-    def __call__(self, view: View, setting: Setting) -> Float[Array, "1 outcomes"]:
-        def shares(which: int) -> Values:
+    def __call__(self, view: View, setting: Setting) -> Float[Array, "settings 1 outcomes"]:
+        def shares(setting: Setting, which: int) -> Values:
             columns = view.set_to(setting, which)
             return view.probabilities_at(view.utilities_at(columns)) * view.mixing_at(columns)
 
-        return ((shares(1) - shares(0)) * view.weights).sum(axis=(1, 2))[None]
+        def contrast(setting: Setting) -> Array:
+            return ((shares(setting, 1) - shares(setting, 0)) * weights).sum(axis=(1, 2))[None]
+
+        weights = view.weights
+        return jax.lax.map(contrast, setting)
 
 
 @dataclass(frozen=True)
@@ -191,15 +195,17 @@ class LogitContrasts(Measure):
     What one alternative gains, the others lose in proportion to their shares.
     """
 
-    def __call__(self, view: View, setting: Setting) -> Float[Array, "changed outcomes"]:
-        shares = view.probabilities
+    def __call__(self, view: View, setting: Setting) -> Float[Array, "settings changed outcomes"]:
+        shares, weights = view.probabilities, view.mixing * view.weights
         others = jnp.tensordot(1 - jnp.eye(len(shares)), shares, 1)  # 1 - P would cancel
 
-        changes = [view.utilities_at(view.set_to(setting, k)) - view.utilities for k in (0, 1)]
-        before, after = (others + shares * jnp.exp(jnp.clip(c, -300, 300)) for c in changes)
-        gains = (1 / before - 1 / after) * view.mixing * view.weights
-        losses = jnp.einsum("cnr,inr->ci", gains, shares)
-        return _with_diagonal(-losses[None], (gains * others).sum(axis=(1, 2))[None])[0]
+        def contrast(setting: Setting) -> tuple[Array, Array]:
+            changes = (view.utilities_at(view.set_to(setting, k)) - view.utilities for k in (0, 1))
+            before, after = (others + shares * jnp.exp(jnp.clip(c, -300, 300)) for c in changes)
+            gains = (1 / before - 1 / after) * weights
+            return -jnp.einsum("cnr,inr->ci", gains, shares), (gains * others).sum(axis=(1, 2))
+
+        return _with_diagonal(*jax.lax.map(contrast, setting))
 
 
 @dataclass(frozen=True)

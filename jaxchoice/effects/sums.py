@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 _POINTS = 32  # in one pass
 _TANGENT_CELLS = 2**19  # a chunk's slopes are taken for so few parameters at a time
 # The least draws for a unit and for all together. Errors of simulation cancel between the units.
-_SPREAD_DRAWS = 32, 2**14  # for standard errors and replicates
+_SPREAD_DRAWS = 32, 2**14  # for standard errors
+_REPLICATE_DRAWS = 8, 2**13  # at each replicate, whose own sampling error is larger
 _EFFECT_DRAWS = 256, 2**20  # for effects. Shares take all, and so equal the mean prediction
 _FEW_SITUATIONS = 2048  # up to which 128 draws are cheap
 
@@ -110,19 +111,13 @@ class Sums:
         """In a simulated model, a figure's spread needs far fewer draws than the figure."""
         if self.all_draws or not self.objective.parts[0].likelihood.simulates:
             return self._run(thetas, gradients)
-        count = self.objective.units
-        spread_draws, draws = (
-            max(each, power_of_two(total / count)) for each, total in (_SPREAD_DRAWS, _EFFECT_DRAWS)
-        )
-        if len(self.objective.parts[0].blocks.plan.sets) <= _FEW_SITUATIONS:
-            spread_draws = max(spread_draws, 128)
-        draws = MAX_DRAWS if isinstance(self.measure, Market) else draws
+        draws = MAX_DRAWS if isinstance(self.measure, Market) else self._draws(*_EFFECT_DRAWS)
         if len(thetas) == 1 and not gradients:
             return self._run(thetas, False, draws)
         # Figures on few draws are shifted by their error at the estimates, which come last.
         anchor = thetas if len(thetas) == 1 else self.objective.parameters.values[None]
         points = thetas if len(thetas) == 1 else np.vstack([thetas, anchor])
-        rough = self._run(points, gradients, spread_draws)
+        rough = self._run(points, gradients, self._spread_draws(of_replicates=len(thetas) > 1))
 
         def corrected(rough: np.ndarray, exact: np.ndarray) -> np.ndarray:
             at_anchor = rough[..., -1:, :1]
@@ -131,6 +126,15 @@ class Sums:
             return rough[..., : len(thetas), :]
 
         return jax.tree.map(corrected, rough, self._run(anchor, False, draws))
+
+    def _spread_draws(self, of_replicates: bool) -> int:
+        if of_replicates:
+            return self._draws(*_REPLICATE_DRAWS)
+        is_small = len(self.objective.parts[0].blocks.plan.sets) <= _FEW_SITUATIONS
+        return max(self._draws(*_SPREAD_DRAWS), 128 * is_small)
+
+    def _draws(self, each: int, together: int) -> int:
+        return max(each, power_of_two(together / self.objective.units))
 
     def _run(
         self, thetas: np.ndarray, gradients: bool, draws: int = MAX_DRAWS

@@ -76,6 +76,15 @@ def test_a_market_is_of_the_respondents_or_of_the_population(fit, exact):
         assert_allclose(shares.estimate, each @ tastes, atol=0.01)
 
 
+def test_an_effect_has_the_spread_of_its_integral_at_each_draw(fit):
+    shares = logit(FRAME)
+    slopes = (-0.5 * shares * (1 - shares)).groupby(FRAME.alt).sum() / FRAME.id.nunique()
+    densities = stats.norm.pdf(TASTES[:, None], fit.replicates.x, fit.replicates["sd[x]"])
+    each = slopes @ (densities / densities.sum(axis=0))
+    table = fit.marginal_effects("z").query("changed == outcome")
+    assert_allclose(table.se, each.std(axis=1), rtol=0.05)
+
+
 def test_a_pickle_forecasts_but_holds_nothing_of_any_person(fit):
     other = pickle.loads(pickle.dumps(fit))
     assert_allclose(other.predict(DATA), fit.predict())
